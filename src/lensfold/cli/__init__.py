@@ -1,0 +1,1 @@
+"""The lensfold command."""

@@ -1,0 +1,1 @@
+"""Distances and halo mass definitions."""

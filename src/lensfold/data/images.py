@@ -1,0 +1,169 @@
+"""Catalogues of multiple images."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lensfold.data.sheet import POSITION_ALIASES, Sheet
+from lensfold.data.sky import Frame
+from lensfold.runtime.arrays import Floats, Integers, Mask
+from lensfold.runtime.errors import InputError
+
+MAX_IMAGES = 20000
+
+_ALIASES = POSITION_ALIASES | {
+    "id": ("id", "image", "imageid", "name"),
+    "source": ("source", "sourceid", "src", "system", "systemid", "family"),
+    "z": ("z", "redshift", "zs", "zsource", "zspec"),
+    "z_err": ("zerr", "zerror", "errz", "ez", "dz", "sigmaz", "zsigma", "errredshift", "redshifterr", "redshifterror"),
+    "sigma": ("sigma", "errpos", "poserr", "sigmapos", "sigmaarcsec", "errxy"),
+    "group": ("group",),
+    "parity": ("parity",),
+}
+_UNKNOWN_REDSHIFTS = (-1.0, -99.0)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A lensed galaxy, or one knot in it. `z` is None if unknown, and `z_err` is 0 if `z` is exact."""
+
+    name: str
+    z: float | None
+    z_err: float = 0.0
+    group: str = ""
+    place: str = ""
+
+
+@dataclass(frozen=True)
+class Image:
+    """One observed image, with its positional error in arcsec."""
+
+    name: str
+    source: str
+    x: float
+    y: float
+    sigma: float
+    place: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class ImageCatalogue:
+    """Sources with two or more images, and those images in the order of their sources."""
+
+    sources: tuple[Source, ...]
+    images: tuple[Image, ...]
+    single: tuple[str, ...]  # sources left out because one image constrains nothing
+    path: Path | None
+
+    @classmethod
+    def build(cls, sources: Sequence[Source], images: Sequence[Image], path: Path | None = None) -> "ImageCatalogue":
+        """Check and sort a catalogue."""
+        if len(images) > MAX_IMAGES:
+            raise InputError(f"has {len(images)} images; the limit is {MAX_IMAGES}", path)
+        by_source: dict[str, list[Image]] = {source.name: [] for source in sources}
+        names: dict[str, Image] = {}
+        spots: dict[tuple[str, float, float], Image] = {}
+        for image in images:
+            if (twin := names.setdefault(image.name, image)) is not image:
+                raise InputError(f"duplicate id {image.name!r}, first used on {twin.place}", path, image.place)
+            if (twin := spots.setdefault((image.source, image.x, image.y), image)) is not image:
+                raise InputError(f"image {image.name} is at the very position of {twin.name}", path, image.place)
+            if not image.sigma > 0:
+                raise InputError(f"the positional error must be positive, not {image.sigma:g}", path, image.place)
+            by_source[image.source].append(image)
+        kept = tuple(source for source in sources if len(by_source[source.name]) > 1)
+        if not kept:
+            raise InputError("no source has two or more images", path)
+        single = tuple(name for name, own in by_source.items() if len(own) == 1)
+        return cls(kept, tuple(image for source in kept for image in by_source[source.name]), single, path)
+
+    @cached_property
+    def positions(self) -> Floats:
+        """Rows of x and y."""
+        return np.array([[image.x for image in self.images], [image.y for image in self.images]], dtype=np.float64)
+
+    @cached_property
+    def sigma(self) -> Floats:
+        """Each image's positional error."""
+        return np.array([image.sigma for image in self.images], dtype=np.float64)
+
+    @cached_property
+    def source_index(self) -> Integers:
+        """Each image's place in `sources`."""
+        index = {source.name: k for k, source in enumerate(self.sources)}
+        return np.array([index[image.source] for image in self.images], dtype=np.int64)
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Each source's stretch of `images`."""
+        edges = np.searchsorted(self.source_index, np.arange(len(self.sources) + 1)).tolist()
+        return list(map(slice, edges, edges[1:]))
+
+
+def read_images(path: Path, frame: Frame | None, sigma: float | None, columns: Mapping[str, str]) -> ImageCatalogue:
+    """Read a catalogue. `sigma` serves for images without an error of their own."""
+    sheet = Sheet.read(path, _ALIASES, columns)
+    x, y = sheet.positions(frame).tolist()
+    names, owners = _names(sheet)
+    if sigma is None and not sheet.find("sigma"):
+        raise InputError("has no sigma column, so the model needs `sigma` under [images]", path)
+    errors = sheet.numbers("sigma", "arcsec", empty=sigma).tolist()
+    sheet.refuse(sheet.numbers("parity", empty=0.0) != 0, "parity", "cannot be used: parities are not supported")
+    images = [Image(*cells, sheet.place(row)) for row, cells in enumerate(zip(names, owners, x, y, errors, strict=True))]
+    return ImageCatalogue.build(_sources(sheet, owners), images, path)
+
+
+def _names(sheet: Sheet) -> tuple[list[str], list[str]]:
+    """Each row's image and source. Without a source column, 3.1, 3_1 and 3a belong to source 3."""
+    if sheet.find("source"):
+        owners = sheet.text("source")
+        sheet.refuse(np.array(owners) == "", "source", "is not a source's name")
+        if not sheet.find("id"):
+            counters = {owner: itertools.count(1) for owner in owners}
+            return [f"{owner}.{next(counters[owner])}" for owner in owners], owners
+    else:
+        stems = [re.fullmatch(r"(.*\d)[._-]?[a-zA-Z]|(.+)[.,_-]\d+", name) for name in sheet.text("id")]
+        cause = "does not name its source, as 3.1 or 3a would; add a source column"
+        sheet.refuse(np.array([stem is None for stem in stems]), "id", cause)
+        owners = [stem[1] or stem[2] for stem in stems if stem]
+    names = sheet.text("id")
+    sheet.refuse(np.array(names) == "", "id", "is not an image's name")
+    return names, owners
+
+
+def _sources(sheet: Sheet, owners: list[str]) -> list[Source]:
+    """A source's redshift and group may stand on any of its rows, but those given must agree."""
+    sheet.require("z")
+    z, z_err = sheet.numbers("z", empty=np.nan), sheet.numbers("z_err", empty=np.nan)
+    known = ~np.isnan(z) & ~np.isin(z, _UNKNOWN_REDSHIFTS)
+    sheet.refuse(known & (z_err < 0), "z_err", "is negative")
+    groups = sheet.text("group") if sheet.find("group") else [""] * len(sheet)
+    rows_of: dict[str, list[int]] = {}
+    for row, owner in enumerate(owners):
+        rows_of.setdefault(owner, []).append(row)
+
+    def agreed(key: str, name: str, cells: Sequence[Any], given: Mask, default: Any) -> Any:
+        rows = [row for row in rows_of[name] if given[row]]
+        for row in rows:
+            if cells[row] != cells[rows[0]]:
+                cause = f"differs from source {name}'s value on {sheet.place(rows[0])}"
+                sheet.refuse(np.arange(len(sheet)) == row, key, cause)
+        return cells[rows[0]] if rows else default
+
+    redshifts, errors, has_error, has_group = z.tolist(), z_err.tolist(), known & (z_err >= 0), np.array(groups) != ""
+    return [
+        Source(
+            name,
+            agreed("z", name, redshifts, known, None),
+            agreed("z_err", name, errors, has_error, 0.0),
+            agreed("group", name, groups, has_group, ""),
+            sheet.place(rows[0]),
+        )
+        for name, rows in rows_of.items()
+    ]

@@ -1,0 +1,29 @@
+"""The tangent plane: arcseconds from a centre, +x west and +y north."""
+
+from dataclasses import dataclass
+
+import erfa
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lensfold.cosmology.distances import ARCSECOND
+from lensfold.runtime.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A gnomonic projection about a centre given in degrees."""
+
+    ra: float
+    dec: float
+
+    def offsets(self, ra: ArrayLike, dec: ArrayLike) -> Floats:
+        """Rows of x and y. Points on the far side of the sky are NaN."""
+        east, north, status = erfa.ufunc.tpxes(np.radians(ra), np.radians(dec), *np.radians([self.ra, self.dec]))
+        return np.where(status == 0, np.array([-east, north]) / ARCSECOND, np.nan)
+
+    def sky(self, x: ArrayLike, y: ArrayLike) -> Floats:
+        """Rows of RA and Dec. NaN stays NaN."""
+        east, north = np.multiply(x, -ARCSECOND), np.multiply(y, ARCSECOND)
+        with np.errstate(invalid="ignore"):
+            return np.degrees(erfa.tpsts(east, north, *np.radians([self.ra, self.dec])))

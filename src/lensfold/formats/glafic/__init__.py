@@ -1,0 +1,1 @@
+"""glafic's input files, read from its manual's description."""

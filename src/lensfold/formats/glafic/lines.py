@@ -1,0 +1,65 @@
+"""The lines of glafic's files, with errors that point at them."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from lensfold.runtime.errors import InputError
+from lensfold.runtime.files import read_lines
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line's words, and its comment."""
+
+    path: Path
+    number: int
+    words: list[str]
+    comment: str
+
+    @property
+    def keyword(self) -> str:
+        """The first word."""
+        return self.words[0].lower()
+
+    @property
+    def place(self) -> str:
+        """For messages."""
+        return f"line {self.number}"
+
+    def error(self, cause: str) -> InputError:
+        """Bad input on this line."""
+        return InputError(cause, self.path, self.place)
+
+    def word(self, index: int) -> str:
+        """A word that must be there."""
+        if index >= len(self.words):
+            raise self.error(f"ends too soon: {' '.join(self.words)!r}")
+        return self.words[index]
+
+    def number_at(self, index: int) -> float:
+        """A finite number."""
+        word = self.word(index)
+        try:
+            value = float(word)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(f"{word!r} is not a finite number")
+        return value
+
+    def numbers(self, first: int, count: int) -> list[float]:
+        """Several in a row."""
+        return [self.number_at(index) for index in range(first, first + count)]
+
+    def integer(self, index: int, least: int, most: int, meaning: str) -> int:
+        """A whole number within limits."""
+        if (value := self.number_at(index)) != int(value) or not least <= value <= most:
+            raise self.error(f"{meaning} must be a whole number from {least} to {most}, not {self.words[index]}")
+        return int(value)
+
+
+def content_lines(path: Path) -> list[Line]:
+    """The lines that are not blank or comments."""
+    parts = (text.partition("#") for text in read_lines(path))
+    return [Line(path, number, text.split(), note) for number, (text, _, note) in enumerate(parts, 1) if text.split()]

@@ -1,0 +1,1 @@
+"""Optimisation that knows nothing of lensing."""

@@ -1,0 +1,235 @@
+"""Bounded Levenberg-Marquardt, for problems with a few global and many local coordinates.
+
+The global coordinates come first and may affect every residual. A residual depends on at most one local
+coordinate, so the local ones are eliminated and the cost grows only in proportion to their number.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lensfold.inference.space import Space, advance
+from lensfold.runtime.arrays import Floats, Integers
+from lensfold.runtime.compilation import inlined_sum, inner, template
+
+_LEAST_DAMPING = 1e-4  # in units of chi2 for a step of one `scale`
+_RIGID = 1e14  # damping, relative to the curvature, that pins a coordinate
+
+
+class Linearisation(NamedTuple):
+    """Residuals and their derivatives."""
+
+    residuals: Floats
+    global_slopes: Floats  # a row for each global coordinate
+    local_slopes: Floats  # by the residual's own local coordinate
+    local: Integers  # that coordinate, or -1
+
+
+class Workspace(NamedTuple):
+    """The optimiser's arrays."""
+
+    curvature: Floats  # J^T J between every coordinate and the global ones
+    diagonal: Floats
+    factor: Floats
+    vectors: Floats  # rows as long as the coordinates
+    trial: Floats  # rows as long as the residuals
+
+
+_GRADIENT, _STIFFNESS, _PULL, _STEP, _MOVED = range(5)
+
+
+def linearisation(n_global: int, local: Integers) -> Linearisation:
+    """Zeroed arrays for residuals that depend on these local coordinates."""
+    return Linearisation(np.zeros(len(local)), np.zeros((n_global, len(local))), np.zeros(len(local)), local)
+
+
+def workspace(linear: Linearisation, n_coordinates: int) -> Workspace:
+    """Working arrays for a problem of this size."""
+    n_global, n_residuals = linear.global_slopes.shape
+    shapes = (n_coordinates, n_global), n_coordinates, (n_global, n_global), (5, n_coordinates), (3, n_residuals)
+    return Workspace(*map(np.empty, shapes))
+
+
+@inlined_sum
+def dot(a: Floats, b: Floats) -> float:
+    """The scalar product."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@inner
+def copy(source: Floats, target: Floats) -> None:
+    """target[:] = source, without Numba's slow-compiling checks."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@inner
+def _normal_equations(linear: Linearisation, curvature: Floats, diagonal: Floats) -> None:
+    slopes = linear.global_slopes
+    for j in range(len(diagonal)):
+        diagonal[j] = dot(slopes[j], slopes[j]) if j < len(slopes) else 0.0
+        for k in range(len(slopes)):
+            curvature[j, k] = dot(slopes[j], slopes[k]) if k < j < len(slopes) else 0.0
+    for row in range(len(linear.local)):
+        j, slope = linear.local[row], linear.local_slopes[row]
+        if j >= 0:
+            diagonal[j] += slope * slope
+            for k in range(len(slopes)):
+                curvature[j, k] += slope * slopes[k, row]
+
+
+@inner
+def _solve(work: Workspace) -> None:
+    """Solve (J^T J + stiffness) step = pull, by Cholesky factors of the global coordinates' Schur complement."""
+    curvature, factor, n_global = work.curvature, work.factor, len(work.factor)
+    stiffness, pull, step = work.vectors[_STIFFNESS], work.vectors[_PULL], work.vectors[_STEP]
+    for j in range(n_global):
+        step[j] = pull[j]
+        copy(curvature[j], factor[j])
+        factor[j, j] = work.diagonal[j] + stiffness[j]
+    for local in range(n_global, len(step)):
+        if stiffness[local] < math.inf:
+            inverse = 1 / (work.diagonal[local] + stiffness[local])
+            for j in range(n_global):
+                share = curvature[local, j] * inverse
+                step[j] -= share * pull[local]
+                for k in range(j + 1):
+                    factor[j, k] -= share * curvature[local, k]
+    for j in range(n_global):
+        for k in range(j + 1):
+            rest = factor[j, k]
+            for m in range(k):
+                rest -= factor[j, m] * factor[k, m]
+            factor[j, k] = rest * factor[k, k] if k < j else 1 / math.sqrt(rest)  # the diagonal is kept inverted
+        for k in range(j):
+            step[j] -= factor[j, k] * step[k]
+        step[j] *= factor[j, j]
+    for j in range(n_global - 1, -1, -1):
+        for k in range(j + 1, n_global):
+            step[j] -= factor[k, j] * step[k]
+        step[j] *= factor[j, j]
+    for local in range(n_global, len(step)):
+        step[local] = (pull[local] - dot(curvature[local], step)) / (work.diagonal[local] + stiffness[local])
+
+
+@inner
+def _propose(
+    space: Space, point: Floats, linear: Linearisation, work: Workspace, residuals: Floats, damping: float
+) -> float:
+    """Find the damped step that best cancels `residuals` within the bounds. Return the chi2 expected of it.
+
+    The point that it leads to goes in the row _MOVED, and the residuals expected there in `work.trial[0]`.
+    """
+    gradient, stiffness = work.vectors[_GRADIENT], work.vectors[_STIFFNESS]
+    pull, step, expected = work.vectors[_PULL], work.vectors[_STEP], work.trial[0]
+    n_global = len(linear.global_slopes)
+    for j in range(len(point)):
+        gradient[j] = dot(linear.global_slopes[j], residuals) if j < n_global else 0.0
+    for row in range(len(residuals)):
+        if linear.local[row] >= 0:
+            gradient[linear.local[row]] += linear.local_slopes[row] * residuals[row]
+    for j in range(len(point)):
+        at_lower, at_upper = point[j] <= space.lower[j] and space.partner[j] < 0, point[j] >= space.upper[j]
+        blocked = (at_lower and gradient[j] >= 0) or (at_upper and gradient[j] <= 0)
+        stiffness[j] = math.inf if blocked else damping / space.scale[j] ** 2
+        pull[j] = -gradient[j]
+    while True:
+        _solve(work)
+        # Pin the coordinate that meets its bound first, and solve again for the others.
+        first, reach, room = -1, 1.0, 0.0
+        for j in range(len(point)):
+            free = stiffness[j] < _RIGID * work.diagonal[j] and (step[j] > 0 or space.partner[j] < 0)
+            gap = (space.upper[j] if step[j] > 0 else space.lower[j]) - point[j]
+            if free and abs(gap) < reach * abs(step[j]):
+                first, reach, room = j, abs(gap / step[j]), gap
+        if first < 0:
+            break
+        stiffness[first] = _RIGID * work.diagonal[first]
+        pull[first] = stiffness[first] * room * (1 + 1e-6)  # a little past the bound, to end exactly on it
+    advance(space, point, step, work.vectors[_MOVED])
+    for row in range(len(residuals)):
+        local = linear.local[row]
+        expected[row] = residuals[row] + (linear.local_slopes[row] * step[local] if local >= 0 else 0.0)
+    for j in range(n_global):
+        for row in range(len(residuals)):
+            expected[row] += linear.global_slopes[j, row] * step[j]
+    return dot(expected, expected)
+
+
+@template
+def minimise(
+    evaluate: Callable[[Any, Floats, Floats], float],
+    differentiate: Callable[[Any, Floats, Linearisation], None],
+    problem: Any,
+    space: Space,
+    point: Floats,
+    linear: Linearisation,
+    work: Workspace,
+    tolerance: float,
+    max_steps: int,
+) -> tuple[float, int, bool]:
+    """Move `point` to a minimum. Return its chi2, the steps taken, and whether it converged.
+
+    `evaluate(problem, point, residuals)` returns chi2, or infinity or NaN where the problem is undefined. It
+    finds an estimate in `residuals` and leaves the true ones there. `differentiate(problem, point, linear)`
+    fills in the slopes. The search has converged when no step can gain tolerance (1 + chi2).
+    """
+    moved, expected, found, bent = work.vectors[_MOVED], work.trial[0], work.trial[1], work.trial[2]
+    chi2 = evaluate(problem, point, linear.residuals)
+    damping, growth = 1.0 + 0.1 * chi2, 4.0
+    for steps in range(max_steps):
+        if not chi2 < math.inf:
+            return math.inf, steps, False
+        differentiate(problem, point, linear)
+        _normal_equations(linear, work.curvature, work.diagonal)
+        rejected = False
+        while True:
+            gain = chi2 - _propose(space, point, linear, work, linear.residuals, damping)
+            if not damping < 1e30:
+                return chi2, steps, False
+            if abs(gain) < tolerance * (1 + chi2):
+                if rejected or damping <= _LEAST_DAMPING:
+                    return chi2, steps, True
+                damping = max(damping / 100, _LEAST_DAMPING)
+                continue
+            reached = math.inf
+            for attempt in range(2 if gain > 0 else 0):
+                copy(expected, found)
+                reached = evaluate(problem, moved, found)
+                if attempt or chi2 - reached > 0.5 * gain or not reached < math.inf:
+                    break
+                # Aim again, allowing for the bend just measured: this follows curved valleys.
+                for row in range(len(bent)):
+                    bent[row] = linear.residuals[row] + found[row] - expected[row]
+                if chi2 - _propose(space, point, linear, work, bent, damping) < 1.2 * (chi2 - reached):
+                    _propose(space, point, linear, work, linear.residuals, damping)
+                    break
+            if reached < chi2:
+                quality = 2 * (chi2 - reached) / gain - 1
+                damping, growth = max(damping * max(0.2, 1 - quality**3), _LEAST_DAMPING), 4.0
+                chi2 = reached
+                copy(moved, point)
+                copy(found, linear.residuals)
+                break
+            damping, growth, rejected = damping * growth, 2 * growth, True
+    return chi2, max_steps, False
+
+
+def global_covariance(linear: Linearisation, prior_precision: Floats) -> Floats:
+    """The global coordinates' covariance, with the local ones marginalised.
+
+    `prior_precision` has an inverse variance for each coordinate, infinite for one that is held.
+    """
+    slopes, n_global = linear.global_slopes, len(linear.global_slopes)
+    rows = linear.local >= 0
+    local, local_slopes = linear.local[rows], linear.local_slopes[rows]
+    mixed = np.zeros((len(prior_precision), n_global))
+    np.add.at(mixed, local, (slopes[:, rows] * local_slopes).T)
+    diagonal = np.bincount(local, local_slopes**2, len(prior_precision)) + prior_precision
+    curvature = slopes @ slopes.T - (mixed.T / diagonal) @ mixed + np.diag(prior_precision[:n_global])
+    return np.linalg.inv(curvature)

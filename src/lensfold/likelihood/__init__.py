@@ -1,0 +1,1 @@
+"""How data and priors score a model."""

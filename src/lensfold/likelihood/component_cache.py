@@ -1,0 +1,95 @@
+"""Each component's field at fixed points, recomputed only when that component's shape changes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
+from lensfold.optics.lens import Lens
+from lensfold.runtime.arrays import Floats, Integers
+from lensfold.runtime.compilation import inner
+
+UNCHANGED, RESCALED, RESHAPED = range(3)
+
+
+class ComponentCache(NamedTuple):
+    """Fields, and the parameters at which they were computed. NaN parameters mark a field as stale."""
+
+    fields: Floats  # one for each component, and a spare one
+    parameters: Floats  # a row for each component
+    powers: Integers  # of each parameter; -1 past a component's last
+
+
+def parameter_powers(lens: Lens) -> Integers:
+    """The `powers` of a lens's cache."""
+    powers = np.full((len(lens.profiles), max(len(profile.parameters) for profile in lens.profiles)), -1)
+    for row, profile in zip(powers, lens.profiles, strict=True):
+        row[: len(profile.parameters)] = [parameter.power for parameter in profile.parameters]
+    return powers
+
+
+def component_cache(powers: Integers, n_points: int) -> ComponentCache:
+    """An empty cache."""
+    return ComponentCache(np.empty((len(powers) + 1, FIELD_ROWS, n_points)), np.full(powers.shape, np.nan), powers)
+
+
+@inner
+def _compare(cache: ComponentCache, lens: PackedLens, k: int) -> tuple[int, float]:
+    """How component k differs from its stored field, and by what factor if it is only rescaled."""
+    change, factor = UNCHANGED, 1.0
+    for j in range(cache.powers.shape[1]):
+        if cache.powers[k, j] < 0:
+            break
+        now, stored = lens.values[lens.bounds[k] + j], cache.parameters[k, j]
+        if now != stored:
+            if cache.powers[k, j] == 0 or not abs(stored) > 0:
+                return RESHAPED, 1.0
+            change = RESCALED
+            for _ in range(cache.powers[k, j]):
+                factor *= now / stored
+    return change, factor
+
+
+@inner
+def _accumulate(total: Floats, factor: float, field: Floats) -> None:
+    for row in range(FIELD_ROWS):
+        for i in range(total.shape[1]):
+            total[row, i] += factor * field[row, i]
+
+
+@inner
+def _clear(field: Floats) -> None:
+    for row in range(FIELD_ROWS):
+        for i in range(field.shape[1]):
+            field[row, i] = 0.0
+
+
+@inner
+def refresh(cache: ComponentCache, lens: PackedLens, points: Floats, points_moved: bool, total: Floats) -> None:
+    """Bring the cache up to the lens's values, and fill `total` with the sum of its fields."""
+    _clear(total)
+    for k in range(len(lens.kernels)):
+        change, factor = _compare(cache, lens, k)
+        if change == RESHAPED or points_moved or not 1e-3 < factor < 1e3:
+            compute_field(lens, k, k + 1, points, points.shape[1], cache.fields[k])
+        elif change == RESCALED:
+            _accumulate(cache.fields[k], factor - 1, cache.fields[k])
+        for j in range(cache.powers.shape[1]):
+            if cache.powers[k, j] >= 0:
+                cache.parameters[k, j] = lens.values[lens.bounds[k] + j]
+        _accumulate(total, 1.0, cache.fields[k])
+
+
+@inner
+def field_change(cache: ComponentCache, lens: PackedLens, points: Floats, scale: float, change: Floats) -> None:
+    """Fill `change` with `scale` times the lens's field less the stored one, leaving the cache as it is."""
+    _clear(change)
+    spare = cache.fields[len(lens.kernels)]
+    for k in range(len(lens.kernels)):
+        kind, factor = _compare(cache, lens, k)
+        if kind == RESHAPED:
+            compute_field(lens, k, k + 1, points, points.shape[1], spare)
+            _accumulate(spare, -1.0, cache.fields[k])
+            _accumulate(change, scale, spare)
+        elif kind == RESCALED:
+            _accumulate(change, scale * (factor - 1), cache.fields[k])

@@ -1,0 +1,1 @@
+"""Sums of components, their images and their critical curves."""

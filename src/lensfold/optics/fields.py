@@ -1,0 +1,69 @@
+"""Components' fields at any number of points, through their kernels' addresses.
+
+Calling by address means that the engine is compiled once, whichever profiles a model uses.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from lensfold.profiles.tile import ALPHA_X, LANES, POTENTIAL, ROWS, WIDTH, X, Y
+from lensfold.runtime.arrays import Floats, Integers
+from lensfold.runtime.compilation import entry, inner
+
+# A field is an array with a column for each point and the rows alpha_x, alpha_y, psi_xx, psi_yy and psi_xy.
+# A sixth row, if there is one, asks for the potential.
+FIELD_ROWS = (POTENTIAL - ALPHA_X) // WIDTH
+
+
+class PackedLens(NamedTuple):
+    """A lens as compiled code sees it. Each thread needs its own."""
+
+    kernels: Integers
+    bounds: Integers  # component k owns values[bounds[k]:bounds[k + 1]]
+    values: Floats
+    tile: Floats
+
+
+def empty_tile() -> Floats:
+    """Working space for the kernels."""
+    return np.empty(ROWS * WIDTH)
+
+
+@intrinsic
+def _call_kernel(context: Any, address: Any, values: Any, size: Any, tile: Any, count: Any, flag: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kernel = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 5)
+        builder.call(builder.inttoptr(arguments[0], kernel.as_pointer()), arguments[1:])
+
+    return types.void(*[types.int64] * 6), generate
+
+
+@inner
+def compute_field(lens: PackedLens, first: int, last: int, points: Floats, count: int, field: Floats) -> None:
+    """Fill `field` with the sum of components first to last - 1, at the first `count` columns of `points`."""
+    tile, rows = lens.tile, field.shape[0]
+    for start in range(0, count, WIDTH):
+        used = min(WIDTH, count - start)
+        padded = (used + LANES - 1) // LANES * LANES
+        for i in range(padded):
+            tile[X + i] = points[0, start + min(i, used - 1)]
+            tile[Y + i] = points[1, start + min(i, used - 1)]
+        for row in range(FIELD_ROWS + 1):
+            for i in range(padded):
+                tile[np.uint64(ALPHA_X + row * WIDTH + i)] = 0.0
+        for k in range(first, last):
+            values, size = lens.values[lens.bounds[k] :].ctypes.data, lens.bounds[k + 1] - lens.bounds[k]
+            _call_kernel(lens.kernels[k], values, size, tile.ctypes.data, padded, rows - FIELD_ROWS)
+        for row in range(rows):
+            for i in range(used):
+                field[row, np.uint64(start + i)] = tile[np.uint64(ALPHA_X + row * WIDTH + i)]
+
+
+@entry
+def fill_field(lens: PackedLens, points: Floats, field: Floats) -> None:
+    """Fill `field` with the whole lens's field at `points`."""
+    compute_field(lens, np.int64(0), len(lens.kernels), points, points.shape[1], field)

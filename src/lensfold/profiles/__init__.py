@@ -1,0 +1,1 @@
+"""Potential, deflection and Hessian of one mass component."""

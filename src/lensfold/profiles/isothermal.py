@@ -1,0 +1,86 @@
+"""The cored isothermal ellipsoid: kappa = b / (2 sqrt(core^2 + q u^2 + v^2 / q)), b = 4 pi (sigma / c)^2.
+
+u runs along the major axis. The field is that of Kormann et al. (1994) and Keeton (2001), arranged so that
+nothing is divided by the ellipticity.
+"""
+
+import math
+
+import numpy as np
+
+from lensfold.cosmology.distances import ARCSECOND, SPEED_OF_LIGHT
+from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Parameter, Profile
+from lensfold.profiles.elementary import atan_ratio, atanh_ratio, halve_angle, log
+from lensfold.profiles.tile import POTENTIAL, TINY_AREA, Field, add_rotated, along_axes, major_axis
+from lensfold.runtime.arrays import Pointer
+from lensfold.runtime.compilation import inlined
+
+EINSTEIN_RADIUS = 4 * math.pi / (SPEED_OF_LIGHT**2 * ARCSECOND)  # arcsec for each (km/s)^2
+SIGMA = Parameter("sigma", "km/s", (1e-3, 1e5), (50, 2500), 800.0, scale="log", power=2)
+CORE = Parameter("core", "arcsec", (0, 1e5), (0, 50), 0.0, omitted="fixed")
+
+
+@inlined
+def elliptical_root(u: float, v: float, q: float, s: float) -> float:
+    """The square root in every formula of an ellipsoid whose core has the semi-major axis s."""
+    return math.sqrt(q * q * (u * u) + v * v + (q * q * s * s + TINY_AREA))
+
+
+@inlined
+def deflection(tangent_u: float, tangent_v: float, q: float, very_flat: bool) -> tuple[float, float]:
+    """atan(f tangent_u) / f and atanh(f tangent_v) / f, where f^2 = 1 - q^2."""
+    w_u, w_v = (1 - q * q) * tangent_u * tangent_u, (q * q - 1) * tangent_v * tangent_v
+    if very_flat:
+        for _ in range(2):
+            factor_u, w_u = halve_angle(w_u)
+            factor_v, w_v = halve_angle(w_v)
+            tangent_u *= factor_u
+            tangent_v *= factor_v
+    return tangent_u * atan_ratio(w_u), tangent_v * atanh_ratio(w_v)
+
+
+@inlined
+def denominator(u: float, v: float, q: float, s: float, root: float) -> float:
+    """(root + s)^2 + (1 - q^2) u^2, which the Hessian and the potential share."""
+    return (u * u + v * v) + ((1 + q * q) * s * s + TINY_AREA) + 2 * s * root
+
+
+@inlined
+def hessian(u: float, v: float, q: float, s: float, root: float, strength: float) -> tuple[float, float, float]:
+    """The second derivatives along the axes."""
+    factor = strength / (root * denominator(u, v, q, s, root))
+    return factor * (v * v + q * q * s * s + s * root), factor * (u * u + s * s + s * root), -factor * (u * v)
+
+
+@inlined
+def core_potential(u: float, v: float, q: float, s: float) -> float:
+    """The potential less (u, v) . deflection, for unit strength."""
+    root = elliptical_root(u, v, q, s)
+    return -0.5 * s * log(denominator(u, v, q, s, root) / ((1 + q) ** 2 * s * s + TINY_AREA))
+
+
+@inlined
+def _field(u: float, v: float, q: float, s: float, strength: float) -> Field:
+    root = elliptical_root(u, v, q, s)
+    alpha_u, alpha_v = deflection(u / (root + s), v / (root + q * q * s), q, True)
+    psi_uu, psi_vv, psi_uv = hessian(u, v, q, s, root, strength)
+    return strength * alpha_u, strength * alpha_v, psi_uu, psi_vv, psi_uv
+
+
+def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+    sigma, core, x, y, q = values[0], values[1], values[2], values[3], values[4]
+    cos, sin = major_axis(values[5])
+    strength, s = EINSTEIN_RADIUS * sigma * sigma * math.sqrt(q), core / math.sqrt(q)
+    for i in range(count):
+        u, v = along_axes(tile, i, x, y, cos, sin)
+        field = _field(u, v, q, s, strength)
+        add_rotated(tile, i, cos, sin, field)
+        tile[POTENTIAL + i] += u * field[0] + v * field[1] + strength * core_potential(u, v, q, s)
+
+
+ISOTHERMAL = Profile(
+    "isothermal",
+    (SIGMA, CORE, CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE),
+    _kernel,
+    cusps=lambda values: np.array([[values[2], values[3], EINSTEIN_RADIUS * values[0] ** 2]]),
+)

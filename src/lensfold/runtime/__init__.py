@@ -1,0 +1,1 @@
+"""Errors, progress, the executor, compilation and atomic writes."""

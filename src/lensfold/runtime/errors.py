@@ -1,0 +1,27 @@
+"""The errors that lensfold raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LensfoldError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+
+class InputError(LensfoldError, ValueError):
+    """Bad input. The message gives the file and the place in it, where known, and then the cause."""
+
+    def __init__(self, cause: str, file: object = None, place: str | None = None) -> None:
+        super().__init__(": ".join(str(part) for part in (file, place, cause) if part))
+
+
+class ConvergenceError(LensfoldError, RuntimeError):
+    """A computation found no answer that can be trusted."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    """The cause of an error for a name that is not among the choices, with the nearest one."""
+    choices = list(choices)
+    if nearest := get_close_matches(name.lower(), choices, n=1):
+        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
+    return f"unknown {kind} {name!r}; the choices are {', '.join(choices)}"

@@ -1,0 +1,19 @@
+"""Progress bars and notices, on standard error."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+Item = TypeVar("Item")
+
+
+def notify(message: str) -> None:
+    """Print a message as plain text."""
+    Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def with_progress_bar(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    """Yield the items while a bar counts them."""
+    yield from track(items, description=label, total=total, console=Console(stderr=True))
