@@ -1,0 +1,53 @@
+"""Fast galaxy-cluster lens models, validated by prediction.
+
+The public names load on first use, so that `lensfold --help` need not wait for Numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lensfold.runtime.errors import ConvergenceError, InputError, LensfoldError
+from lensfold.runtime.version import __version__
+
+if TYPE_CHECKING:
+    from lensfold.api.results import FitResult, JackknifeResult
+    from lensfold.api.strong_lensing import evaluate, fit, jackknife, load
+    from lensfold.model.model import Model
+    from lensfold.optics.lens import Lens
+    from lensfold.report.plots import plot_images, plot_offsets
+
+__all__ = [
+    "ConvergenceError",
+    "FitResult",
+    "InputError",
+    "JackknifeResult",
+    "Lens",
+    "LensfoldError",
+    "Model",
+    "__version__",
+    "evaluate",
+    "fit",
+    "jackknife",
+    "load",
+    "plot_images",
+    "plot_offsets",
+]
+
+_HOMES = {
+    "api.results": ("FitResult", "JackknifeResult"),
+    "api.strong_lensing": ("evaluate", "fit", "jackknife", "load"),
+    "model.model": ("Model",),
+    "optics.lens": ("Lens",),
+    "report.plots": ("plot_images", "plot_offsets"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"lensfold.{module}"), name)
+    raise AttributeError(f"module 'lensfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -115,7 +115,9 @@ def read_images(path: Path, frame: Frame | None, sigma: float | None, columns: M
         raise InputError("has no sigma column, so the model needs `sigma` under [images]", path)
     errors = sheet.numbers("sigma", "arcsec", empty=sigma).tolist()
     sheet.refuse(sheet.numbers("parity", empty=0.0) != 0, "parity", "cannot be used: parities are not supported")
-    images = [Image(*cells, sheet.place(row)) for row, cells in enumerate(zip(names, owners, x, y, errors, strict=True))]
+    images = [
+        Image(*cells, sheet.place(row)) for row, cells in enumerate(zip(names, owners, x, y, errors, strict=True))
+    ]
     return ImageCatalogue.build(_sources(sheet, owners), images, path)
 
 

@@ -23,7 +23,7 @@ def read_toml(path: Path) -> Model:
 
 def toml_text(spec: ModelSpec) -> str:
     """A model file with one line for each parameter."""
-    table = {"format_version": FORMAT_VERSION} | spec.model_dump(exclude_defaults=True)
+    table: dict[str, Any] = {"format_version": FORMAT_VERSION} | spec.model_dump(exclude_defaults=True)
     sections = {"images": table.pop("images")} if "images" in table else {}
     for kind in ("components", "sources"):
         sections |= {f"{kind}.{_key(name)}": entries for name, entries in table.pop(kind, {}).items()}

@@ -49,7 +49,7 @@ def workspace(linear: Linearisation, n_coordinates: int) -> Workspace:
     """Working arrays for a problem of this size."""
     n_global, n_residuals = linear.global_slopes.shape
     shapes = (n_coordinates, n_global), n_coordinates, (n_global, n_global), (5, n_coordinates), (3, n_residuals)
-    return Workspace(*map(np.empty, shapes))
+    return Workspace(*(np.empty(shape) for shape in shapes))
 
 
 @inlined_sum
@@ -232,4 +232,4 @@ def global_covariance(linear: Linearisation, prior_precision: Floats) -> Floats:
     np.add.at(mixed, local, (slopes[:, rows] * local_slopes).T)
     diagonal = np.bincount(local, local_slopes**2, len(prior_precision)) + prior_precision
     curvature = slopes @ slopes.T - (mixed.T / diagonal) @ mixed + np.diag(prior_precision[:n_global])
-    return np.linalg.inv(curvature)
+    return np.asarray(np.linalg.inv(curvature), dtype=np.float64)

@@ -68,6 +68,7 @@ class _Axis:
     lower: float
     upper: float
     scale: float
+    usual_scale: float  # before the prior narrows it
 
 
 class Coordinates:
@@ -78,7 +79,9 @@ class Coordinates:
         self.n_lens, plane = len(self.free), model.lens.plane
         self.index = {parameter.name: j for j, parameter in enumerate(self.free)}
         axes = [self._axis(parameter) for parameter in self.free]
-        followers = [(p, self.index[p.leader or p.name]) for p in model.parameters.values() if (p.leader or p.name) in self.index]
+        followers = [
+            (p, self.index[p.leader or p.name]) for p in model.parameters.values() if (p.leader or p.name) in self.index
+        ]
         links = np.array([(p.slot, j, axes[j].kind) for p, j in followers], dtype=np.int64).reshape(-1, 3)
         self.assignment = Assignment(links.T.copy(), np.array([p.ratio * axes[j].factor for p, j in followers]))
         self.gaussians = self._gaussians()
@@ -89,12 +92,21 @@ class Coordinates:
         guess = np.clip(max(2.5, 2 * plane.redshift), redshifts[1], redshifts[2])
         redshifts[0] = np.where(self.unknown_redshift, guess, redshifts[0])
         # Rows of the mean and the inverse sigma, which is zero for a source without a Gaussian prior.
-        self.redshift_priors = np.array([(g[0], 1 / g[1]) if (g := p.gaussian) else (0.0, 0.0) for p in model.redshifts])
-        lens_rows = np.array([(a.start, a.lower, a.upper, a.scale) for a in axes]).reshape(-1, 4).T
-        source_rows = np.vstack([plane.weight(redshifts), np.full(len(model.redshifts), 0.1)])
-        start, lower, upper, scale = np.hstack([lens_rows, source_rows]).copy(order="C")
+        self.redshift_priors = np.array(
+            [(g[0], 1 / g[1]) if (g := p.gaussian) else (0.0, 0.0) for p in model.redshifts]
+        )
+        lens_rows = np.array([(a.start, a.lower, a.upper, a.scale, a.usual_scale) for a in axes]).reshape(-1, 5).T
+        source_rows = np.vstack([plane.weight(redshifts), np.full((2, len(model.redshifts)), 0.1)])
+        start, lower, upper, scale, self.usual_scale = np.hstack([lens_rows, source_rows]).copy(order="C")
         self.start = np.clip(start, lower, upper)
         self.space = Space(lower, upper, scale, self._pair_up(lower, upper, scale))
+        # Coordinates whose every change recomputes a whole catalogue of galaxies.
+        self.costly = np.zeros(len(start), bool)
+        self.costly[: self.n_lens] = [p.component in model.members and not p.definition.power for p in self.free]
+        # The rows of the lens's cusps that a fit can move.
+        self.moving_cusps = (self.decode(self.start + 1e-3 * scale)[0].cusps != self.decode(self.start)[0].cusps)[
+            :, :2
+        ].any(axis=1)
 
     def period(self, parameter: ModelParameter) -> float:
         """The degrees after which an angle repeats; 0 for any other parameter."""
@@ -110,16 +122,28 @@ class Coordinates:
         factor = period / (2 * math.pi) if period else 1.0
 
         def encode(value: float) -> float:
-            return math.log(value) if kind == _LOG else (1 - value) / (1 + value) if kind == _AXIS_RATIO else value / factor
+            return (
+                math.log(value)
+                if kind == _LOG
+                else (1 - value) / (1 + value)
+                if kind == _AXIS_RATIO
+                else value / factor
+            )
 
         lower, upper = sorted(map(encode, (prior.lower, prior.upper)))
         if period and prior.upper - prior.lower >= period and not self._leads(parameter):
             lower, upper = -math.inf, math.inf
-        usual = 1.0 if period else 0.7 if kind == _LOG else abs(np.subtract(*map(encode, definition.prior))) / 6
+        usual = (
+            1.0
+            if period
+            else 0.7
+            if kind == _LOG
+            else abs(encode(definition.prior[1]) - encode(definition.prior[0])) / 6
+        )
         scale = min(usual, (upper - lower) / 3)
         if prior.gaussian and kind == _LINEAR and not prior.log_gaussian:
             scale = min(scale, 2 * prior.gaussian[1] / factor)
-        return _Axis(kind, factor, encode(prior.start), lower, upper, scale)
+        return _Axis(kind, factor, encode(prior.start), lower, upper, scale, usual)
 
     def _leads(self, parameter: ModelParameter) -> bool:
         return any(other.leader == parameter.name for other in self.model.parameters.values())

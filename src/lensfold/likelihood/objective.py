@@ -94,7 +94,11 @@ class Objective:
             component_cache(self._powers, n_images),
             np.zeros((2, len(point))),
         )
-        local = [np.repeat(owner, 2), np.arange(self.n_sources), np.full(len(coordinates.gaussians.slots), -1 - self.n_lens)]
+        local = [
+            np.repeat(owner, 2),
+            np.arange(self.n_sources),
+            np.full(len(coordinates.gaussians.slots), -1 - self.n_lens),
+        ]
         linear = linearisation(self.n_lens, self.n_lens + np.concatenate(local))
         scaled = linear.residuals[: 2 * n_images].reshape(-1, 2).T
         if mode == IMAGE and offsets is not None:

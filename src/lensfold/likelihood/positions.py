@@ -12,7 +12,7 @@ import numpy as np
 
 from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import inlined, inner
+from lensfold.runtime.compilation import ZERO, inlined, inner
 
 SOURCE_PLANE, LINEAR, IMAGE = range(3)  # SOURCE_PLANE ignores magnification: smooth, and good only as a start
 
@@ -195,18 +195,18 @@ def image_residuals(lens: PackedLens, data: Positions, work: Following, weights:
         moving += data.first[s] < data.first[s + 1]
     whole = True
     for iteration in range(_MAX_ITERATIONS):
-        count = np.int64(0)
+        count = ZERO
         for s in work.sources[:moving]:
             for i in range(data.first[s], data.first[s + 1]):
                 work.points[0, count], work.points[1, count] = data.points[0, i], data.points[1, i]
                 count += 1
-        compute_field(lens, np.int64(0), len(lens.kernels), work.points, count, work.field)
-        count, unsettled = np.int64(0), 0
+        compute_field(lens, ZERO, len(lens.kernels), work.points, count, work.field)
+        count, unsettled = ZERO, 0
         for s in work.sources[:moving]:
             for i in range(data.first[s], data.first[s + 1]):
                 _take_field(data, i, work.field, count, iteration > 0)
                 count += 1
-            linearise_source(data, s, weights[s], np.int64(IMAGE))
+            linearise_source(data, s, weights[s], ZERO + IMAGE)
             _place_source(data, s, weights[s], iteration > 0)
             step = _step_images(data, s)
             if step > _SETTLED and iteration < _MAX_ITERATIONS - 1:
@@ -224,7 +224,9 @@ def image_residuals(lens: PackedLens, data: Positions, work: Following, weights:
 
 
 @inner
-def residual_slopes(data: Positions, change: Floats, weights: Floats, mode: int, by_weight: bool, slopes: Floats) -> None:
+def residual_slopes(
+    data: Positions, change: Floats, weights: Floats, mode: int, by_weight: bool, slopes: Floats
+) -> None:
     """How the residuals follow a change of the field, with each source moving to stay at its best.
 
     With `by_weight`, the change is that of each source's own D_ls/D_s, and `change` is the field itself.

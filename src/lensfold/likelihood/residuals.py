@@ -88,7 +88,9 @@ def _differentiate(terms: Terms, point: Floats, linear: Linearisation) -> None:
         residual_slopes(data, change, weights, terms.mode, n_sources < 0, linear.global_slopes[j])
         for k in range(len(terms.gaussians.slots)):
             at = row + n_sources + k
-            linear.global_slopes[j, at] = (gaussian_residual(terms.gaussians, k, lens.values) - linear.residuals[at]) / size
+            linear.global_slopes[j, at] = (
+                gaussian_residual(terms.gaussians, k, lens.values) - linear.residuals[at]
+            ) / size
 
 
 @entry
@@ -99,7 +101,9 @@ def descend(
 
     With an infinite tolerance, this evaluates and differentiates at `point` without moving.
     """
-    chi2, steps, converged = minimise(_evaluate, _differentiate, terms, terms.space, point, linear, work, tolerance, max_steps)
+    chi2, steps, converged = minimise(
+        _evaluate, _differentiate, terms, terms.space, point, linear, work, tolerance, max_steps
+    )
     if chi2 < math.inf and max_steps:
         _differentiate(terms, point, linear)
     return chi2, steps, converged

@@ -38,6 +38,11 @@ class ModelParameter:
         """As in "main.mass"."""
         return f"{self.component}.{self.definition.name}"
 
+    @property
+    def status(self) -> str:
+        """Whether it is free, fixed or tied."""
+        return f"tied to {self.leader}" if self.leader else "free" if self.prior.free else "fixed"
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -135,6 +140,13 @@ class Model:
         constraints = 2 * sources[self.images.source_index].sum() + sum(bool(prior.gaussian) for prior in priors)
         return int(constraints), int(2 * sources.sum() + sum(prior.free for prior in priors))
 
+    def check_counts(self) -> None:
+        """Refuse a model that its images cannot determine."""
+        constraints, parameters = self.counts()
+        if parameters > constraints:
+            cause = f"has {parameters} free parameters, source positions included, but only {constraints} constraints"
+            raise InputError(cause, self.path)
+
 
 def _frame(spec: ModelSpec) -> Frame | None:
     return Frame(spec.centre.ra, spec.centre.dec) if spec.centre else None
@@ -169,7 +181,9 @@ def _resolve_parameters(spec: ModelSpec, lens: Lens, path: Path | None) -> dict[
                 raise InputError(unknown("parameter to tie to", leader, parameters))
             start, (least, most) = ratio * parameters[leader].prior.start, parameters[key].definition.valid
             if not least <= start <= most:
-                raise InputError(f"the tie gives {start:g}, outside {least:g} to {most:g}, where the profile is defined")
+                raise InputError(
+                    f"the tie gives {start:g}, outside {least:g} to {most:g}, where the profile is defined"
+                )
         parameters[key] = replace(parameters[key], prior=Prior(start, start, start), leader=leader, ratio=ratio)
     return parameters
 

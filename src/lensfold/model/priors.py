@@ -33,7 +33,7 @@ class Prior:
 def resolve_prior(parameter: Parameter, spec: ParameterSpec | None) -> Prior:
     """The prior of a parameter that is not tied."""
     if spec is None and parameter.omitted == "error":
-        raise InputError("is missing; give a value, a prior or \"free\"")
+        raise InputError('is missing; give a value, a prior or "free"')
     spec = spec or ParameterSpec.model_validate("free" if parameter.omitted == "free" else parameter.start)
     least, most = parameter.valid
     bounds, bell = spec.uniform or spec.log_uniform, spec.normal or spec.log_normal

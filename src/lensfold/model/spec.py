@@ -1,7 +1,7 @@
 """The model as its author states it. A TOML file is this structure, and other readers translate to it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_serializer, model_validator
 
@@ -10,12 +10,12 @@ from lensfold.cosmology.from_astropy import AstropyCosmology, astropy_settings
 from lensfold.cosmology.plane import parse_mass_definition
 from lensfold.data.sheet import parse_angle
 from lensfold.profiles.registry import PROFILES
+from lensfold.runtime.defaults import Likelihood
 from lensfold.runtime.errors import InputError, unknown
 
 FORMAT_VERSION = 1
 MAX_COMPONENTS = 1000
 
-Likelihood = Literal["image", "linear"]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 
@@ -157,7 +157,9 @@ class CentreSpec(Spec):
     @classmethod
     def _degrees(cls, value: Any, info: Any) -> Any:
         if isinstance(value, str):
-            return float(value) if value.strip("+-").replace(".", "", 1).isdigit() else parse_angle(value, info.field_name)
+            return (
+                float(value) if value.strip("+-").replace(".", "", 1).isdigit() else parse_angle(value, info.field_name)
+            )
         return value
 
 

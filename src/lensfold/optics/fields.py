@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from lensfold.profiles.tile import ALPHA_X, LANES, POTENTIAL, ROWS, WIDTH, X, Y
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import entry, inner
+from lensfold.runtime.compilation import ZERO, entry, inner
 
 # A field is an array with a column for each point and the rows alpha_x, alpha_y, psi_xx, psi_yy and psi_xy.
 # A sixth row, if there is one, asks for the potential.
@@ -66,4 +66,4 @@ def compute_field(lens: PackedLens, first: int, last: int, points: Floats, count
 @entry
 def fill_field(lens: PackedLens, points: Floats, field: Floats) -> None:
     """Fill `field` with the whole lens's field at `points`."""
-    compute_field(lens, np.int64(0), len(lens.kernels), points, points.shape[1], field)
+    compute_field(lens, ZERO, len(lens.kernels), points, points.shape[1], field)

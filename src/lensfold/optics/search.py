@@ -12,7 +12,7 @@ import numpy as np
 
 from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
 from lensfold.runtime.arrays import Floats
-from lensfold.runtime.compilation import entry, inlined, inner
+from lensfold.runtime.compilation import ZERO, entry, inlined, inner
 
 MAX_CELLS = 2048  # split at one level; only a nearly perfect Einstein ring needs more
 MAX_SEEDS = 4096
@@ -52,7 +52,14 @@ def scratch() -> Scratch:
 def _ray(points: Floats, field: Floats, i: int, source: Floats) -> tuple[float, float, float, float, float, float]:
     weight = source[2]
     miss_x, miss_y = points[0, i] - weight * field[0, i] - source[0], points[1, i] - weight * field[1, i] - source[1]
-    return miss_x, miss_y, 1 - weight * field[2, i], -weight * field[4, i], -weight * field[4, i], 1 - weight * field[3, i]
+    return (
+        miss_x,
+        miss_y,
+        1 - weight * field[2, i],
+        -weight * field[4, i],
+        -weight * field[4, i],
+        1 - weight * field[3, i],
+    )
 
 
 @inner
@@ -98,7 +105,10 @@ def _judge(cell: Floats, size: float, weight: float) -> tuple[int, float, float]
         for at in range(_RAYS, _CELL, _RAY):
             along = nx * cell[at] + ny * cell[at + 1]
             low, high = min(low, along), max(high, along)
-            in_x, in_y = nx * (cell[at + 2] - a) + ny * (cell[at + 4] - c), nx * (cell[at + 3] - b) + ny * (cell[at + 5] - d)
+            in_x, in_y = (
+                nx * (cell[at + 2] - a) + ny * (cell[at + 4] - c),
+                nx * (cell[at + 3] - b) + ny * (cell[at + 5] - d),
+            )
             bend = max(bend, abs(in_x) + abs(in_y))
         margin = 0.5 * size * bend  # twice what a quadratic map can stray
         if cell[_HIDDEN]:
@@ -112,7 +122,9 @@ def _judge(cell: Floats, size: float, weight: float) -> tuple[int, float, float]
 
 
 @inner
-def _file(cells: Floats, kept: int, seeds: Floats, found: int, size: float, weight: float, last: bool) -> tuple[int, int]:
+def _file(
+    cells: Floats, kept: int, seeds: Floats, found: int, size: float, weight: float, last: bool
+) -> tuple[int, int]:
     """Drop the new cell `cells[kept]`, keep it for splitting, or make it a seed. Return the two new counts."""
     verdict, x, y = _judge(cells[kept], size, weight)
     if verdict == _UNCLEAR and not last and kept < MAX_CELLS:
@@ -130,7 +142,7 @@ def _polish(lens: PackedLens, source: Floats, work: Scratch, count: int, images:
     for _ in range(12):
         for i in range(count):
             points[0, i], points[1, i] = seeds[i, 0], seeds[i, 1]
-        compute_field(lens, np.int64(0), len(lens.kernels), points, count, work.field)
+        compute_field(lens, ZERO, len(lens.kernels), points, count, work.field)
         moving = 0
         for i in range(count):
             miss_x, miss_y, a, b, c, d = _ray(points, work.field, i, source)
@@ -166,7 +178,7 @@ def encloses(grid: Grid, source: Floats) -> bool:
 def search(lens: PackedLens, grid: Grid, source: Floats, work: Scratch, images: Floats) -> int:
     """Fill the columns of `images` with the images of `source` (x, y, D_ls/D_s), and count them."""
     n, size = len(grid.hidden), grid.points[0, 1] - grid.points[0, 0]
-    cells, kept, found = work.cells[0], np.int64(0), np.int64(0)
+    cells, kept, found = work.cells[0], ZERO, ZERO
     for row in range(n):
         for column in range(n):
             cell, i = cells[kept], row * (n + 1) + column
@@ -176,13 +188,13 @@ def search(lens: PackedLens, grid: Grid, source: Floats, work: Scratch, images: 
             kept, found = _file(cells, kept, work.seeds, found, size, source[2], n < 0)
     for level in range(1, _LEVELS + 1):
         parents, count, size = cells, kept, size / 2
-        cells, kept = work.cells[level % 2], np.int64(0)
+        cells, kept = work.cells[level % 2], ZERO
         # Number a split cell's nine nodes by rows. The new ones are 1, 3, 4, 5 and 7.
         for k in range(count):
             for new, node in enumerate((1, 3, 4, 5, 7)):
                 work.points[0, 5 * k + new] = parents[k, 0] + node % 3 * size
                 work.points[1, 5 * k + new] = parents[k, 1] + node // 3 * size
-        compute_field(lens, np.int64(0), len(lens.kernels), work.points, 5 * count, work.field)
+        compute_field(lens, ZERO, len(lens.kernels), work.points, 5 * count, work.field)
         for k in range(count):
             for child in range(4):
                 cell = cells[kept]

@@ -88,7 +88,9 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
 def check_radii(parameters: Mapping[str, float]) -> None:
     """Refuse a core that is not inside the truncation."""
     if parameters["core"] >= parameters["truncation"]:
-        raise InputError(f"the core, {parameters['core']:g}, must be less than the truncation, {parameters['truncation']:g}")
+        raise InputError(
+            f"the core, {parameters['core']:g}, must be less than the truncation, {parameters['truncation']:g}"
+        )
 
 
 DPIE = Profile(

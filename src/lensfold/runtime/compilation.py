@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba compiles a function again for each literal integer that it is passed. This is not one.
+ZERO = cast(int, np.int64(0))
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _CACHE_ROOT = Path(numba.config.CACHE_DIR or user_cache_path("lensfold"))

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TypeVar, get_args
+
+Choice = TypeVar("Choice", bound=str)
 
 
 class LensfoldError(Exception):
@@ -25,3 +28,10 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(name.lower(), choices, n=1):
         return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
     return f"unknown {kind} {name!r}; the choices are {', '.join(choices)}"
+
+
+def check_choice(kind: str, value: Choice, literal: object) -> Choice:
+    """The value, if it is one of those of a `Literal` type."""
+    if value not in get_args(literal):
+        raise InputError(unknown(kind, str(value), get_args(literal)))
+    return value

@@ -51,4 +51,6 @@ def running(workers: int | None, executor: Executor | None = None, progress: boo
 
 def task_generator(seed: int, *task: int) -> np.random.Generator:
     """Random numbers of one task, the same on any executor and in any order."""
+    if seed < 0:
+        raise InputError(f"the seed must not be negative; got {seed}")
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=task))

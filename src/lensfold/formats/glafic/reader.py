@@ -34,7 +34,9 @@ def read_glafic(path: Path) -> Model:
         _apply_prior(script, table, line)
     for name, component in table["components"].items():
         if component["profile"] == "members":
-            files.append(path.parent / (script.settings["galfile"].word(1) if "galfile" in script.settings else "galfile.dat"))
+            files.append(
+                path.parent / (script.settings["galfile"].word(1) if "galfile" in script.settings else "galfile.dat")
+            )
             members[name] = read_galaxies(files[-1])
     return Model.assemble(validate_spec(table, path), catalogue, members, path, {f: file_hash(f) for f in files})
 
@@ -46,7 +48,9 @@ def _settings(script: Script) -> Table:
     cosmology = {"H0": round(100 * script.setting("hubble"), 10), "Om0": matter, "w0": script.setting("weos")}
     if not script.setting("flatfix") and abs(matter + dark_energy - 1) > 1e-9:
         cosmology["Ode0"] = dark_energy
-    kind = script.settings["flag_hodensity"].integer(1, 0, 2, "flag_hodensity") if script.setting("flag_hodensity") else 0
+    kind = (
+        script.settings["flag_hodensity"].integer(1, 0, 2, "flag_hodensity") if script.setting("flag_hodensity") else 0
+    )
     if not kind and cosmology["w0"] != -1:
         for entry in script.lenses:
             if "nfw" in entry.line.word(1).lower():
@@ -105,7 +109,9 @@ def _sources(script: Script, catalogue: ImageCatalogue) -> Table:
         if entry.flags[1:] != [1, 1]:
             raise entry.line.error("fixed source positions are not supported; set this source's last two flags to 1")
         if entry.values[0] <= (z_lens := script.lenses[0].values[0]):
-            raise entry.line.error(f"source {source.name} at z = {entry.values[0]:g} is not behind the lens at z = {z_lens:g}")
+            raise entry.line.error(
+                f"source {source.name} at z = {entry.values[0]:g} is not behind the lens at z = {z_lens:g}"
+            )
         z: Table = {"start": entry.values[0], "fixed": not entry.flags[0]}
         sources[source.name] = {"z": z | ({"normal": (source.z, source.z_err)} if source.z_err else {})}
     return sources

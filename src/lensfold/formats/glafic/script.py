@@ -112,7 +112,7 @@ def _read_flags(script: Script, opening: Line, body: list[Line]) -> None:
 
 def _read_commands(script: Script, last: Line, lines: Iterator[Line]) -> None:
     acted = False
-    for last in lines:  # noqa: B020
+    for last in lines:
         if last.keyword == "quit":
             return
         if last.keyword in ("readobs_point", "parprior"):

@@ -1,0 +1,120 @@
+"""What a fit predicts, image by image, with the lens equation solved in full."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lensfold.analysis.fitting import BestFit
+from lensfold.likelihood.matching import Matcher, image_costs, pair_images
+from lensfold.model.model import Model
+from lensfold.optics.lens import Lens
+from lensfold.runtime.defaults import Likelihood
+
+
+@dataclass(frozen=True)
+class ImageFit:
+    """An observed image. dx and dy lead to its exact predicted image, and are NaN if that is missing."""
+
+    id: str
+    source: str
+    x: float
+    y: float
+    sigma: float
+    chi2: float
+    dx: float
+    dy: float
+    magnification: float
+    delay: float
+
+    @property
+    def missing(self) -> bool:
+        """Whether the model lacks this image."""
+        return bool(np.isnan(self.dx))
+
+
+@dataclass(frozen=True)
+class UnseenImage:
+    """An image that the model predicts and the catalogue lacks."""
+
+    source: str
+    x: float
+    y: float
+    magnification: float
+    delay: float
+
+
+@dataclass(frozen=True)
+class SourceFit:
+    """A source's fitted position and redshift, and its images' share of chi2."""
+
+    source: str
+    x: float
+    y: float
+    z: float
+    chi2: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model at definite parameters, and how it meets its images. `rms` is in arcsec, over those not missing."""
+
+    model: Model
+    likelihood: Likelihood
+    lens: Lens
+    parameters: dict[str, float]
+    chi2: float
+    dof: int
+    rms: float
+    images: list[ImageFit]
+    unseen: list[UnseenImage]
+    sources: list[SourceFit]
+
+    @property
+    def missing(self) -> list[str]:
+        """The ids of the observed images that the model lacks."""
+        return [image.id for image in self.images if image.missing]
+
+    @property
+    def at_limits(self) -> list[str]:
+        """The free parameters that ended on a limit of their range."""
+        priors = {p.name: p.prior for p in self.model.free_parameters if p.definition.scale != "angle"}
+        return [
+            name
+            for name, prior in priors.items()
+            if np.isclose(self.parameters[name], (prior.lower, prior.upper), 1e-9, 0).any()
+        ]
+
+
+def describe(best: BestFit) -> Fit:
+    """Solve for every source's images, and pair them with the observed ones."""
+    objective, solution, catalogue = best.objective, best.solution, best.objective.catalogue
+    matcher = Matcher(objective, solution.point)
+    parameters, redshifts = objective.coordinates.parameters(solution.point)
+    linear_costs = (solution.offsets**2).sum(axis=0) / catalogue.sigma**2
+    costs = (linear_costs if best.likelihood == "linear" else image_costs(objective, solution.offsets)).tolist()
+    images, unseen, sources = [], [], []
+    for s, (source, own) in enumerate(zip(catalogue.sources, catalogue.slices, strict=True)):
+        position, weight = solution.sources[s].tolist(), float(matcher.weights[s])
+        found = matcher.lens.describe_images(matcher.finder(position[0], position[1], weight), position, weight)
+        offsets, partners = pair_images(objective, s, np.array([found.x, found.y]))
+        rows = np.column_stack([found.x, found.y, found.magnification, found.delay]).tolist()
+        for image, cost, offset, k in zip(catalogue.images[own], costs[own], offsets.T.tolist(), partners, strict=True):
+            arrival = rows[k][2:] if k >= 0 else [np.nan, np.nan]
+            images.append(ImageFit(image.name, source.name, image.x, image.y, image.sigma, cost, *offset, *arrival))
+        unseen += [UnseenImage(source.name, *row) for k, row in enumerate(rows) if k not in partners]
+        sources.append(SourceFit(source.name, position[0], position[1], redshifts[s], sum(costs[own])))
+    squares = [image.dx**2 + image.dy**2 for image in images if not image.missing]
+    rms = float(np.sqrt(np.mean(squares))) if squares else np.nan
+    constraints, free = objective.model.counts()
+    return Fit(
+        objective.model,
+        best.likelihood,
+        matcher.lens,
+        parameters,
+        solution.chi2,
+        constraints - free,
+        rms,
+        images,
+        unseen,
+        sources,
+    )

@@ -1,0 +1,75 @@
+"""Scoring a model as it stands, and finding its best fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lensfold.analysis.minima import best_solution, linear_minima, random_starts
+from lensfold.likelihood.matching import fit_images
+from lensfold.likelihood.objective import Objective, Solution
+from lensfold.likelihood.positions import LINEAR
+from lensfold.model.model import Model
+from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.defaults import DEFAULT_STARTS, Likelihood
+from lensfold.runtime.errors import ConvergenceError, InputError
+from lensfold.runtime.executor import Runner, task_generator
+
+MAX_STARTS = 10000
+
+
+@dataclass(frozen=True)
+class BestFit:
+    """A solution under one likelihood, and the `linear` minima that led to it."""
+
+    objective: Objective
+    likelihood: Likelihood
+    solution: Solution
+    minima: list[Solution]
+
+
+def scan_redshift(objective: Objective, point: Floats, source: int) -> Floats:
+    """The point with one source at its best `linear` redshift, sought over the whole of its range."""
+    j, space, only = objective.n_lens + source, objective.coordinates.space, objective.only(source)
+    own = objective.catalogue.slices[source]
+    lens, observed = objective.coordinates.decode(point)[0], objective.catalogue.positions[:, own]
+    field = lens.weighted_field(observed[0], observed[1], 1.0)
+    # In the source plane, the weight that best brings the images together has a closed form.
+    spread, pull = (
+        rows - rows.mean(axis=1, keepdims=True) for rows in (observed, np.array([field.alpha_x, field.alpha_y]))
+    )
+    focused = point.copy()
+    focused[j] = np.clip((spread * pull).sum() / ((pull**2).sum() + 1e-300), space.lower[j], space.upper[j])
+    tried = [objective.minimise(start, LINEAR, only, held=objective.lens_coordinates) for start in (point, focused)]
+    return min(tried, key=lambda solution: solution.chi2).point
+
+
+def score_model(model: Model, likelihood: Likelihood) -> BestFit:
+    """The score at the model's starts. Only source positions, and redshifts that have no value, are fitted."""
+    objective = Objective(model)
+    point, unknown = objective.coordinates.start, objective.coordinates.unknown_redshift
+    for source in np.flatnonzero(unknown):
+        point = scan_redshift(objective, point, int(source))
+    held: Mask = np.concatenate([np.ones(objective.n_lens, bool), ~unknown])
+    if likelihood == "linear":
+        solution = objective.minimise(point, LINEAR, objective.all_sources, held=held)
+    else:
+        solution = fit_images(objective, point, objective.all_sources, held=held)
+    if not solution.converged:
+        raise ConvergenceError("the sources' best positions could not be found behind this lens")
+    return BestFit(objective, likelihood, solution, [])
+
+
+def fit_model(model: Model, likelihood: Likelihood, starts: int, seed: int, runner: Runner) -> BestFit:
+    """The best fit from the model's own start and `starts - 1` random ones. If none converges, more are tried."""
+    if not 1 <= starts <= MAX_STARTS:
+        raise InputError(f"starts must be from 1 to {MAX_STARTS}, not {starts}")
+    objective, generator = Objective(model), task_generator(seed, 0)
+    own, sources = [objective.coordinates.start], objective.all_sources
+    for extra in (starts - 1, 2 * DEFAULT_STARTS):
+        minima = linear_minima(objective, sources, own, own + random_starts(objective, extra, generator), runner)
+        solution = best_solution(objective, sources, likelihood, minima)
+        if solution and likelihood == "image":
+            solution = fit_images(objective, solution.point, sources, offsets=solution.offsets)
+        if solution and solution.converged:
+            return BestFit(objective, likelihood, solution, minima)
+    raise ConvergenceError("no start led to a converged fit; try a better first guess, or tighter priors")

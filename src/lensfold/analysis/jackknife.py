@@ -1,0 +1,230 @@
+"""The jackknife of Nishida et al. (2025): hold out each source, refit the lens, and predict its images."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from lensfold.analysis.fitting import BestFit
+from lensfold.analysis.groups import make_folds
+from lensfold.analysis.held_out import lens_covariance, predict
+from lensfold.analysis.leaks import leaking_priors
+from lensfold.analysis.minima import best_solution, linear_minima, random_starts
+from lensfold.likelihood.objective import Solution
+from lensfold.optics.lens import Lens
+from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.defaults import DEFAULT_STARTS, Grouping, HeldOutRedshift, Placement
+from lensfold.runtime.errors import ConvergenceError, InputError
+from lensfold.runtime.executor import Runner, task_generator
+
+_NORMAL_MAD = 1.4826  # a normal distribution's standard deviation over its median absolute value
+
+
+@dataclass(frozen=True)
+class JackknifeSettings:
+    """How folds are made and refitted, and how a held-out source is placed."""
+
+    groups: Grouping = "auto"
+    source: Placement = "fit"
+    redshift: HeldOutRedshift = "fit"
+    starts: int = DEFAULT_STARTS
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class HeldOutImage:
+    """An image, and the offset in arcsec to its prediction, which is NaN if it has none.
+
+    `expected_x` and `expected_y` are the standard deviations that the fold predicts for the offsets over
+    sigma, and `floor_x` and `floor_y` what they would be behind a perfect lens.
+    """
+
+    id: str
+    source: str
+    x: float
+    y: float
+    sigma: float
+    z: float
+    dx: float
+    dy: float
+    expected_x: float
+    expected_y: float
+    floor_x: float
+    floor_y: float
+
+    @property
+    def unmatched(self) -> bool:
+        """Whether the fold predicts no image near this one."""
+        return bool(np.isnan(self.dx))
+
+    @property
+    def studentised(self) -> tuple[float, float]:
+        """The offsets over their expected standard deviations."""
+        return self.dx / self.sigma / max(self.expected_x, 1e-3), self.dy / self.sigma / max(self.expected_y, 1e-3)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A refit without some sources. If it failed, `failure` says why, and it has no lens and no images."""
+
+    sources: list[str]
+    failure: str = ""
+    chi2: float = np.nan
+    lens: Lens | None = None
+    parameters: dict[str, float] = field(default_factory=dict)
+    images: list[HeldOutImage] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SourceScore:
+    """How well one held-out source was predicted. `rms` is in arcsec."""
+
+    source: str
+    n_images: int
+    unmatched: int
+    rms: float
+    width: float
+    expected_width: float
+
+
+def _rms(values: Floats | list[float]) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if np.size(values) else np.nan
+
+
+def _robust_width(values: Floats) -> float:
+    return float(_NORMAL_MAD * np.median(abs(values))) if values.size else np.nan
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """The folds and their statistics. Widths are of x and y offsets over sigma, for the matched images."""
+
+    settings: JackknifeSettings
+    folds: list[Fold]
+    knots: list[list[str]]  # found in a catalogue without groups
+    leaking_priors: list[str]
+
+    @property
+    def images(self) -> list[HeldOutImage]:
+        """Those of every fold that did not fail."""
+        return [image for fold in self.folds for image in fold.images]
+
+    @property
+    def failed(self) -> list[Fold]:
+        """The folds without a result."""
+        return [fold for fold in self.folds if fold.failure]
+
+    @property
+    def unmatched(self) -> list[str]:
+        """The ids of the images that had no prediction nearby."""
+        return [image.id for image in self.images if image.unmatched]
+
+    @property
+    def _matched(self) -> list[HeldOutImage]:
+        return [image for image in self.images if not image.unmatched]
+
+    @property
+    def offsets(self) -> Floats:
+        """The paper's jackknife distribution."""
+        return np.ravel([(image.dx / image.sigma, image.dy / image.sigma) for image in self._matched])
+
+    @property
+    def studentised(self) -> Floats:
+        """The offsets over their expected standard deviations: N(0, 1) for a right model, however flexible."""
+        return np.ravel([image.studentised for image in self._matched])
+
+    @property
+    def width(self) -> float:
+        """The standard deviation."""
+        return float(np.std(self.offsets)) if self._matched else np.nan
+
+    @property
+    def robust_width(self) -> float:
+        """1.4826 times the median absolute offset."""
+        return _robust_width(self.offsets)
+
+    @property
+    def studentised_width(self) -> float:
+        """The robust width of the studentised offsets."""
+        return _robust_width(self.studentised)
+
+    @property
+    def expected_width(self) -> float:
+        """The width if the model is right, with the uncertainty of each fold's lens included."""
+        return _rms(np.array([(image.expected_x, image.expected_y) for image in self._matched]))
+
+    @property
+    def floor(self) -> float:
+        """The width behind a perfect lens. It is below 1 because placing the source absorbs some noise."""
+        return _rms(np.array([(image.floor_x, image.floor_y) for image in self._matched]))
+
+    @property
+    def ranking(self) -> list[SourceScore]:
+        """The sources, worst predicted first."""
+        by_source: dict[str, list[HeldOutImage]] = {}
+        for image in self.images:
+            by_source.setdefault(image.source, []).append(image)
+        scores = []
+        for source, images in by_source.items():
+            matched = [image for image in images if not image.unmatched]
+            rms = _rms([float(np.hypot(image.dx, image.dy)) for image in matched])
+            width = _rms(np.array([(image.dx / image.sigma, image.dy / image.sigma) for image in matched]))
+            expected = _rms(np.array([(image.expected_x, image.expected_y) for image in matched]))
+            scores.append(SourceScore(source, len(images), len(images) - len(matched), rms, width, expected))
+        return sorted(scores, key=lambda score: (-score.unmatched, -np.nan_to_num(score.width)))
+
+
+def _refit(best: BestFit, kept: Mask, starts: int, generator: np.random.Generator) -> Solution:
+    """The best fit to the kept sources. The full fit serves only as a start."""
+    objective = best.objective
+    constraints, parameters = objective.model.counts(kept)
+    if parameters > constraints:
+        raise ConvergenceError(f"the other sources give only {constraints} constraints for {parameters} parameters")
+    near = [minimum.point for minimum in best.minima]
+    for extra in (starts // 4, DEFAULT_STARTS):
+        rough = [objective.coordinates.start, *random_starts(objective, extra - 1, generator)] if extra else []
+        minima = linear_minima(objective, kept, near, rough)
+        if solution := best_solution(objective, kept, best.likelihood, minima, known=best.solution):
+            return solution
+    raise ConvergenceError("the refit did not converge")
+
+
+def _run_fold(best: BestFit, settings: JackknifeSettings, held_out: list[int]) -> Fold:
+    objective, catalogue = best.objective, best.objective.catalogue
+    names, kept = [catalogue.sources[s].name for s in held_out], objective.all_sources.copy()
+    kept[held_out] = False
+    images = []
+    try:
+        solution = _refit(best, kept, settings.starts, task_generator(settings.seed, 1, held_out[0]))
+        covariance = lens_covariance(objective, solution)
+        for s in held_out:
+            found = predict(objective, solution.point, covariance, s, settings.source, settings.redshift)
+            columns = np.vstack([found.offsets, found.expected, found.floor]).T.tolist()
+            for image, numbers in zip(catalogue.images[catalogue.slices[s]], columns, strict=True):
+                images.append(
+                    HeldOutImage(image.name, image.source, image.x, image.y, image.sigma, found.redshift, *numbers)
+                )
+    except (ConvergenceError, np.linalg.LinAlgError) as error:
+        return Fold(names, str(error))
+    coordinates = objective.coordinates
+    return Fold(
+        names,
+        "",
+        solution.chi2,
+        coordinates.decode(solution.point)[0],
+        coordinates.parameters(solution.point)[0],
+        images,
+    )
+
+
+def run_jackknife(best: BestFit, settings: JackknifeSettings, runner: Runner) -> Jackknife:
+    """Hold out each source, or each group, in turn."""
+    model = best.objective.model
+    groups, knots = make_folds(model, best.objective.coordinates.decode(best.solution.point)[1], settings.groups)
+    if len(groups) < 2:
+        raise InputError("a jackknife needs at least two sources, or groups of sources", model.images.path)
+    folds = runner.map(partial(_run_fold, best, settings), groups, "Jackknife")
+    if all(fold.failure for fold in folds):
+        raise ConvergenceError(f"every fold failed; without source {folds[0].sources[0]}, {folds[0].failure}")
+    names = [[model.images.sources[s].name for s in knot] for knot in knots]
+    return Jackknife(settings, folds, names, leaking_priors(best))

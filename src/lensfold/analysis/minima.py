@@ -1,0 +1,101 @@
+"""The search for the best fit: many starts, of which the promising ones are run to convergence."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from lensfold.likelihood.matching import fit_images
+from lensfold.likelihood.objective import Objective, Solution
+from lensfold.likelihood.positions import LINEAR, SOURCE_PLANE
+from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.defaults import Likelihood
+from lensfold.runtime.executor import SERIAL, Runner
+
+_SCOUTING_TOLERANCE = 1e-4
+_SCOUTING_STEPS = 80
+_FINALISTS = 4
+_ON_A_CUSP = 0.1  # sigma
+
+
+def random_starts(objective: Objective, count: int, generator: np.random.Generator) -> list[Floats]:
+    """Points scattered about the model's own start, by varying amounts, and reflected into the bounds."""
+    coordinates, space = objective.coordinates, objective.coordinates.space
+    starts = []
+    for _ in range(count):
+        scatter = generator.uniform(0.3, 1.5) * space.scale * generator.normal(size=len(space.scale))
+        angles = space.partner[space.partner >= 0]
+        scatter[angles] = generator.uniform(-np.pi, np.pi, len(angles))
+        point = coordinates.start + scatter * objective.lens_coordinates
+        point = np.where(point < space.lower, 2 * space.lower - point, point)
+        point = np.where(point > space.upper, 2 * space.upper - point, point)
+        starts.append(np.clip(point, space.lower, space.upper))
+    return starts
+
+
+def _on_a_cusp(objective: Objective, solution: Solution) -> bool:
+    """Whether the fit has moved a cusp onto an observed image.
+
+    The magnification matrix vanishes there, and with it that image's linear residual. It is a false minimum.
+    """
+    cusps = objective.coordinates.decode(solution.point)[0].cusps[objective.coordinates.moving_cusps]
+    x, y = objective.catalogue.positions[:, solution.matched]
+    distance = np.hypot(x - cusps[:, :1], y - cusps[:, 1:2])
+    return bool((distance < _ON_A_CUSP * objective.catalogue.sigma[solution.matched]).any())
+
+
+def _scout(objective: Objective, sources: Mask, start: tuple[Floats, bool]) -> Solution:
+    point, rough = start
+    loosely = partial(objective.minimise, sources=sources, tolerance=_SCOUTING_TOLERANCE, max_steps=_SCOUTING_STEPS)
+    if rough:
+        point = loosely(point, SOURCE_PLANE, held=objective.coordinates.costly, tolerance=1e-2).point
+    return loosely(point, LINEAR)
+
+
+def linear_minima(
+    objective: Objective, sources: Mask, near: Sequence[Floats], rough: Sequence[Floats], runner: Runner = SERIAL
+) -> list[Solution]:
+    """The best distinct, converged minima of the `linear` likelihood, lowest first.
+
+    Starts that are `near` a minimum descend directly. `rough` ones go by way of the source plane, where
+    critical curves put up no barriers.
+    """
+    starts = [(point, False) for point in near] + [(point, True) for point in rough]
+    scouts = runner.map(partial(_scout, objective, sources), starts, "Fitting")
+    finalists: list[Solution] = []
+    seen: list[Solution] = []
+    for scout in sorted(scouts, key=lambda solution: solution.chi2):
+        hopeless = finalists and scout.chi2 > 1.5 * finalists[0].chi2 + 20
+        if hopeless or scout.chi2 == np.inf or len(finalists) == _FINALISTS:
+            break
+        if any(same_minimum(objective, scout, other) for other in seen) or _on_a_cusp(objective, scout):
+            continue
+        solution = objective.minimise(scout.point, LINEAR, sources)
+        new = not any(same_minimum(objective, solution, other) for other in finalists)
+        if new and solution.converged and not _on_a_cusp(objective, solution):
+            finalists.append(solution)
+        seen += [scout, solution]
+    return sorted(finalists, key=lambda solution: solution.chi2)
+
+
+def same_minimum(objective: Objective, one: Solution, other: Solution) -> bool:
+    """Whether two solutions predict the same images, whatever their components' order or angles' turns."""
+    difference = abs(one.offsets - other.offsets) / objective.catalogue.sigma
+    return bool(np.nanmax(difference) < 0.03 and abs(one.chi2 - other.chi2) < 2e-3 * (1 + one.chi2))
+
+
+def best_solution(
+    objective: Objective,
+    sources: Mask,
+    likelihood: Likelihood,
+    minima: Sequence[Solution],
+    known: Solution | None = None,
+) -> Solution | None:
+    """The best converged solution under `likelihood`, from its `linear` minima and an exact solution nearby."""
+    if likelihood == "linear":
+        return minima[0] if minima else None
+    found = [fit_images(objective, known.point, sources, offsets=known.offsets, verify=False)] if known else []
+    for minimum in minima:
+        found.append(fit_images(objective, minimum.point, sources, offsets=minimum.offsets, verify=False))
+    converged = [solution for solution in found if solution.converged]
+    return min(converged, key=lambda solution: solution.chi2, default=None)

@@ -1,0 +1,25 @@
+"""The command's entry point."""
+
+from typing import Annotated
+
+import typer
+
+from lensfold.cli.strong_lensing import evaluate, fit, jackknife
+from lensfold.runtime.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (evaluate, fit, jackknife):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"lensfold {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Model galaxy clusters as gravitational lenses, and test the models by prediction."""

@@ -1,0 +1,97 @@
+"""Results and catalogues as Astropy tables."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from io import StringIO
+from typing import Any
+
+import numpy as np
+from astropy.table import Table
+
+from lensfold.analysis.diagnostics import Fit, ImageFit, SourceFit, UnseenImage
+from lensfold.analysis.jackknife import HeldOutImage, Jackknife, SourceScore
+from lensfold.data.images import ImageCatalogue
+from lensfold.data.members import MEMBER_COLUMNS
+from lensfold.data.sky import Frame
+from lensfold.runtime.arrays import Floats
+
+_UNITS = dict.fromkeys(("x", "y", "dx", "dy", "sigma", "rms"), "arcsec") | {"delay": "d"}
+_UNITS |= dict.fromkeys(("ra", "dec", "angle"), "deg")
+
+
+def _table(columns: dict[str, Any], frame: Frame | None = None) -> Table:
+    if frame and "x" in columns:
+        columns["ra"], columns["dec"] = frame.sky(columns["x"], columns["y"])
+    return Table(columns, units={name: _UNITS[name] for name in columns if name in _UNITS})
+
+
+def _columns(kind: type, rows: Sequence[Any]) -> dict[str, Any]:
+    return {item.name: np.array([getattr(row, item.name) for row in rows], item.type) for item in fields(kind)}
+
+
+def fit_tables(fit: Fit) -> dict[str, Table]:
+    """The tables of a fit, by name."""
+    frame, parameters = fit.model.frame, fit.model.parameters
+    return {
+        "residuals": _table(_columns(ImageFit, fit.images) | {"missing": [i.missing for i in fit.images]}, frame),
+        "unseen": _table(_columns(UnseenImage, fit.unseen), frame),
+        "sources": _table(_columns(SourceFit, fit.sources), frame),
+        "parameters": _table(
+            {
+                "name": list(parameters),
+                "value": [fit.parameters[name] for name in parameters],
+                "unit": [parameter.definition.unit for parameter in parameters.values()],
+                "status": [parameter.status for parameter in parameters.values()],
+            }
+        ),
+    }
+
+
+def jackknife_tables(jackknife: Jackknife, frame: Frame | None) -> dict[str, Table]:
+    """The tables of a jackknife, by name."""
+    images, folds = jackknife.images, jackknife.folds
+    offsets = _columns(HeldOutImage, images) | {"unmatched": [image.unmatched for image in images]}
+    offsets["studentised_x"], offsets["studentised_y"] = np.transpose([image.studentised for image in images])
+    offsets["fold"] = [number for number, fold in enumerate(folds, 1) for _ in fold.images]
+    by_fold: dict[str, Any] = {
+        "fold": range(1, len(folds) + 1),
+        "sources": [" ".join(fold.sources) for fold in folds],
+        "chi2": [fold.chi2 for fold in folds],
+        "failure": [fold.failure for fold in folds],
+    }
+    names = next(fold.parameters for fold in folds if not fold.failure)
+    by_fold |= {name: [fold.parameters.get(name, np.nan) for fold in folds] for name in names}
+    return {
+        "jackknife": _table(offsets, frame),
+        "jackknife_sources": _table(_columns(SourceScore, jackknife.ranking)),
+        "folds": _table(by_fold),
+    }
+
+
+def image_catalogue(catalogue: ImageCatalogue) -> Table:
+    """A table that `read_images` reads back."""
+    sources = [catalogue.sources[s] for s in catalogue.source_index]
+    return _table(
+        {
+            "id": [image.name for image in catalogue.images],
+            "source": [source.name for source in sources],
+            "x": catalogue.positions[0],
+            "y": catalogue.positions[1],
+            "sigma": catalogue.sigma,
+            "z": [np.nan if source.z is None else source.z for source in sources],
+            "z_err": [source.z_err for source in sources],
+            "group": [source.group for source in sources],
+        }
+    )
+
+
+def member_catalogue(galaxies: Floats) -> Table:
+    """A table that `read_members` reads back."""
+    return _table(dict(zip(MEMBER_COLUMNS, galaxies, strict=True)))
+
+
+def ecsv_text(table: Table) -> str:
+    """A table as the text of an ECSV file."""
+    text = StringIO()
+    table.write(text, format="ascii.ecsv")
+    return text.getvalue()

@@ -1,0 +1,132 @@
+"""Which predicted image goes with which observed one, and the exact likelihood that follows from it.
+
+A source scores the least sum, over one-to-one pairings, of its pairs' squared offsets plus a fixed cost for
+each observed image left without a partner. Fewer predicted images allow fewer pairings, so never a lower score.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from lensfold.likelihood.objective import Objective, Solution
+from lensfold.likelihood.positions import IMAGE, LINEAR
+from lensfold.optics.solver import ImageFinder
+from lensfold.runtime.arrays import Floats, Integers, Mask
+
+_MAX_ROUNDS = 20
+_GAIN = 1e-3  # in chi2; a smaller one is the same pairing again
+
+
+def pair_images(objective: Objective, source: int, predicted: Floats) -> tuple[Floats, Integers]:
+    """The best pairing: each observed image's offset and partner, or NaN and -1."""
+    own = objective.catalogue.slices[source]
+    offsets = predicted[:, None, :] - objective.catalogue.positions[:, own, None]
+    gain = (offsets**2).sum(axis=0) / objective.catalogue.sigma[own, None] ** 2 - objective.missing_cost[own, None]
+    rows, columns = linear_sum_assignment(np.minimum(gain, 0))
+    near = gain[rows, columns] < 0
+    paired, partners = np.full(offsets.shape[:2], np.nan), np.full(len(gain), -1)
+    paired[:, rows[near]], partners[rows[near]] = offsets[:, rows[near], columns[near]], columns[near]
+    return paired, partners
+
+
+def image_costs(objective: Objective, offsets: Floats, images: slice = slice(None)) -> Floats:
+    """Each image's share of the `image` likelihood's chi2."""
+    return np.fmin((offsets**2).sum(axis=0) / objective.catalogue.sigma[images] ** 2, objective.missing_cost[images])
+
+
+class Matcher:
+    """Searches the whole plane for better pairings, behind the lens at one point."""
+
+    def __init__(self, objective: Objective, point: Floats) -> None:
+        self.objective, self.point = objective, point
+        self.lens = objective.coordinates.decode(point)[0]
+        self.weights = point[objective.n_lens :]
+
+    @cached_property
+    def finder(self) -> ImageFinder:
+        """The lens equation's solver."""
+        return self.lens.finder(self.objective.catalogue.positions)
+
+    def back_projections(self, source: int) -> Floats:
+        """Where a source's observed images map to, as rows of x and y."""
+        observed = self.objective.catalogue.positions[:, self.objective.catalogue.slices[source]]
+        field = self.lens.weighted_field(observed[0], observed[1], self.weights[source])
+        return observed - [field.alpha_x, field.alpha_y]
+
+    def _follow(self, source: int, offsets: Floats) -> tuple[Floats, Floats] | None:
+        """Move the source to its best for one pairing, giving up the furthest images if they cannot be held."""
+        own, start = self.objective.catalogue.slices[source], np.zeros_like(self.objective.catalogue.positions)
+        start[:, own] = offsets
+        while not np.isnan(start[0, own]).all():
+            followed = self.objective.evaluate(self.point, IMAGE, self.objective.only(source), start)
+            if followed.converged:
+                return followed.offsets[:, own], followed.sources[source]
+            start[:, own.start + np.nanargmax(np.hypot(*start[:, own]))] = np.nan
+        return None
+
+    def improve(self, source: int, offsets: Floats, position: Floats, poor: float) -> Floats:
+        """The best offsets found for a source. If an image's chi2 stays above `poor`, other positions are tried."""
+        own = self.objective.catalogue.slices[source]
+
+        def attempt(x: float, y: float) -> bool:
+            nonlocal offsets, position
+            if not np.isfinite(x + y):
+                return False
+            paired = pair_images(self.objective, source, self.finder(x, y, self.weights[source]))[0]
+            same = (np.nan_to_num(abs(paired - offsets), nan=1.0) < 1e-3) | (np.isnan(paired) & np.isnan(offsets))
+            if same.all() or not (followed := self._follow(source, paired)):
+                return False
+            gain = image_costs(self.objective, offsets, own).sum() - image_costs(self.objective, followed[0], own).sum()
+            if gain > _GAIN:
+                offsets, position = followed
+            return bool(gain > _GAIN)
+
+        while attempt(*position):
+            pass
+        if np.isnan(offsets).any() or image_costs(self.objective, offsets, own).max() > poor:
+            # Behind any one observed image, the source has that image, and its twin across a nearby fold.
+            linear = self.objective.evaluate(self.point, LINEAR, self.objective.only(source)).sources[source]
+            moved = [attempt(x, y) for x, y in [linear, *self.back_projections(source).T]]
+            while any(moved) and attempt(*position):
+                pass
+        return np.where(np.hypot(*offsets) < self.objective.match_radius[own], offsets, np.nan)
+
+
+def _rematch(objective: Objective, solution: Solution, sources: Mask, verify: bool) -> Floats:
+    """Better offsets for the sources that fit poorly, or with `verify` for any source."""
+    offsets, costs = solution.offsets.copy(), image_costs(objective, solution.offsets)
+    used = sources[objective.catalogue.source_index]
+    poor = 12 * max(1.0, float(np.median(costs[used])))
+    suspects = objective.catalogue.source_index[used & (verify | (costs > poor) | (costs >= objective.missing_cost))]
+    matcher = Matcher(objective, solution.point)
+    for source in dict.fromkeys(suspects.tolist()):
+        own = objective.catalogue.slices[source]
+        offsets[:, own] = matcher.improve(source, offsets[:, own], solution.sources[source], poor)
+    return offsets
+
+
+def fit_images(
+    objective: Objective,
+    point: Floats,
+    sources: Mask,
+    *,
+    held: Mask | None = None,
+    offsets: Floats | None = None,
+    verify: bool = True,
+) -> Solution:
+    """Minimise the `image` likelihood from `point`, until no better pairing turns up.
+
+    Without `verify`, the whole plane is searched only for sources that fit poorly.
+    """
+    solution = objective.evaluate(point, IMAGE, sources, offsets)
+    offsets = _rematch(objective, solution, sources, False)
+    for _ in range(_MAX_ROUNDS):
+        solution = objective.minimise(solution.point, IMAGE, sources, held=held, offsets=offsets)
+        if solution.chi2 == np.inf:
+            return solution
+        offsets = _rematch(objective, solution, sources, verify)
+        if np.array_equal(offsets, solution.offsets, equal_nan=True):
+            return solution
+    return replace(solution, converged=False)
