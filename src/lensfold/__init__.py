@@ -10,6 +10,7 @@ from lensfold.runtime.errors import ConvergenceError, InputError, LensfoldError
 from lensfold.runtime.version import __version__
 
 if TYPE_CHECKING:
+    from lensfold.analysis.mocks import add_noise, draw_sources, with_sigma
     from lensfold.api.results import FitResult, JackknifeResult
     from lensfold.api.strong_lensing import evaluate, fit, jackknife, load
     from lensfold.model.model import Model
@@ -25,15 +26,19 @@ __all__ = [
     "LensfoldError",
     "Model",
     "__version__",
+    "add_noise",
+    "draw_sources",
     "evaluate",
     "fit",
     "jackknife",
     "load",
     "plot_images",
     "plot_offsets",
+    "with_sigma",
 ]
 
 _HOMES = {
+    "analysis.mocks": ("add_noise", "draw_sources", "with_sigma"),
     "api.results": ("FitResult", "JackknifeResult"),
     "api.strong_lensing": ("evaluate", "fit", "jackknife", "load"),
     "model.model": ("Model",),

@@ -1,6 +1,7 @@
 """The search for the best fit: many starts, of which the promising ones are run to convergence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -46,10 +47,11 @@ def _on_a_cusp(objective: Objective, solution: Solution) -> bool:
 
 def _scout(objective: Objective, sources: Mask, start: tuple[Floats, bool]) -> Solution:
     point, rough = start
-    loosely = partial(objective.minimise, sources=sources, tolerance=_SCOUTING_TOLERANCE, max_steps=_SCOUTING_STEPS)
-    if rough:
-        point = loosely(point, SOURCE_PLANE, held=objective.coordinates.costly, tolerance=1e-2).point
-    return loosely(point, LINEAR)
+    briefly = partial(objective.minimise, sources=sources, max_steps=_SCOUTING_STEPS)
+    if not rough:
+        return briefly(point, LINEAR)
+    point = briefly(point, SOURCE_PLANE, held=objective.coordinates.costly, tolerance=1e-2).point
+    return replace(briefly(point, LINEAR, tolerance=_SCOUTING_TOLERANCE), converged=False)
 
 
 def linear_minima(
@@ -70,9 +72,9 @@ def linear_minima(
             break
         if any(same_minimum(objective, scout, other) for other in seen) or _on_a_cusp(objective, scout):
             continue
-        solution = objective.minimise(scout.point, LINEAR, sources)
+        solution = scout if scout.converged else objective.minimise(scout.point, LINEAR, sources)
         new = not any(same_minimum(objective, solution, other) for other in finalists)
-        if new and solution.converged and not _on_a_cusp(objective, solution):
+        if new and solution.converged and (solution is scout or not _on_a_cusp(objective, solution)):
             finalists.append(solution)
         seen += [scout, solution]
     return sorted(finalists, key=lambda solution: solution.chi2)

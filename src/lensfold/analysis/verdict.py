@@ -98,7 +98,7 @@ def _judge_widths(jackknife: Jackknife, findings: list[Finding], details: list[s
     ratio, limit = jackknife.width / expected, tolerated_ratio(jackknife)
     typical = 1 + 1.6 * (limit - 1)  # a median is this much noisier than a standard deviation
     stated = f"The width, {jackknife.width:.2f}, is {ratio:.1f} times the expected one"
-    worst = _listing([score.source for score in jackknife.ranking if score.width > limit * score.expected_width], 3)
+    worst = _listing([score.source for score in jackknife.ranking if score.width > limit * score.expected_width][:3])
     if jackknife.studentised_width > typical:
         findings.append("mispredicts")
         details.append(

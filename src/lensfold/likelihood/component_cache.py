@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
+from lensfold.optics.fields import FIELD_ROWS, PackedLens, sum_components
 from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import inner
+from lensfold.runtime.compilation import ZERO, inner
 
 UNCHANGED, RESCALED, RESHAPED = range(3)
 
@@ -71,7 +71,7 @@ def refresh(cache: ComponentCache, lens: PackedLens, points: Floats, points_move
     for k in range(len(lens.kernels)):
         change, factor = _compare(cache, lens, k)
         if change == RESHAPED or points_moved or not 1e-3 < factor < 1e3:
-            compute_field(lens, k, k + 1, points, points.shape[1], cache.fields[k])
+            sum_components(lens, k, k + 1, points, ZERO, points.shape[1], cache.fields[k])
         elif change == RESCALED:
             _accumulate(cache.fields[k], factor - 1, cache.fields[k])
         for j in range(cache.powers.shape[1]):
@@ -88,7 +88,7 @@ def field_change(cache: ComponentCache, lens: PackedLens, points: Floats, scale:
     for k in range(len(lens.kernels)):
         kind, factor = _compare(cache, lens, k)
         if kind == RESHAPED:
-            compute_field(lens, k, k + 1, points, points.shape[1], spare)
+            sum_components(lens, k, k + 1, points, ZERO, points.shape[1], spare)
             _accumulate(spare, -1.0, cache.fields[k])
             _accumulate(change, scale, spare)
         elif kind == RESCALED:

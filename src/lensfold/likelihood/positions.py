@@ -200,7 +200,7 @@ def image_residuals(lens: PackedLens, data: Positions, work: Following, weights:
             for i in range(data.first[s], data.first[s + 1]):
                 work.points[0, count], work.points[1, count] = data.points[0, i], data.points[1, i]
                 count += 1
-        compute_field(lens, ZERO, len(lens.kernels), work.points, count, work.field)
+        compute_field(lens, work.points, ZERO, count, work.field)
         count, unsettled = ZERO, 0
         for s in work.sources[:moving]:
             for i in range(data.first[s], data.first[s + 1]):

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from lensfold.profiles.tile import ALPHA_X, LANES, POTENTIAL, ROWS, WIDTH, X, Y
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import ZERO, entry, inner
+from lensfold.runtime.compilation import ZERO, entry, inlined, inner
 
 # A field is an array with a column for each point and the rows alpha_x, alpha_y, psi_xx, psi_yy and psi_xy.
 # A sixth row, if there is one, asks for the potential.
@@ -43,11 +43,13 @@ def _call_kernel(context: Any, address: Any, values: Any, size: Any, tile: Any, 
 
 
 @inner
-def compute_field(lens: PackedLens, first: int, last: int, points: Floats, count: int, field: Floats) -> None:
-    """Fill `field` with the sum of components first to last - 1, at the first `count` columns of `points`."""
+def sum_components(
+    lens: PackedLens, first: int, last: int, points: Floats, begin: int, end: int, field: Floats
+) -> None:
+    """Fill the columns begin to end - 1 of `field` with the sum of the components first to last - 1."""
     tile, rows = lens.tile, field.shape[0]
-    for start in range(0, count, WIDTH):
-        used = min(WIDTH, count - start)
+    for start in range(begin, end, WIDTH):
+        used = min(WIDTH, end - start)
         padded = (used + LANES - 1) // LANES * LANES
         for i in range(padded):
             tile[X + i] = points[0, start + min(i, used - 1)]
@@ -63,7 +65,13 @@ def compute_field(lens: PackedLens, first: int, last: int, points: Floats, count
                 field[row, np.uint64(start + i)] = tile[np.uint64(ALPHA_X + row * WIDTH + i)]
 
 
+@inlined
+def compute_field(lens: PackedLens, points: Floats, begin: int, end: int, field: Floats) -> None:
+    """The same for the whole lens."""
+    sum_components(lens, ZERO, len(lens.kernels), points, begin, end, field)
+
+
 @entry
 def fill_field(lens: PackedLens, points: Floats, field: Floats) -> None:
     """Fill `field` with the whole lens's field at `points`."""
-    compute_field(lens, ZERO, len(lens.kernels), points, points.shape[1], field)
+    compute_field(lens, points, ZERO, points.shape[1], field)

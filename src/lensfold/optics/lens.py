@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from lensfold.cosmology.plane import Plane
 from lensfold.optics.fields import FIELD_ROWS, PackedLens, empty_tile, fill_field
+from lensfold.optics.mesh import BASE_NODES
 from lensfold.optics.solver import ImageFinder
 from lensfold.profiles.base import Profile
 from lensfold.runtime.arrays import Floats, Integers, floats
@@ -171,7 +172,7 @@ class Lens:
         weight = float(self.plane.weight(z_source))
         if extent is None:
             finder = self.finder(self.cusps[:, :2].T if len(self.cusps) else np.zeros((2, 1)))
-            x, y = finder.enclosing_grid(floats([*finder.centre, weight])).points
+            x, y = finder.enclosing_mesh(floats([*finder.centre, weight])).points[:, :BASE_NODES]
             extent = x[0], x[-1], y[0], y[-1]
         x, y = np.meshgrid(np.linspace(*extent[:2], pixels), np.linspace(*extent[2:], pixels))
         determinant = self.weighted_field(x, y, weight, runner=runner).determinant

@@ -2,7 +2,7 @@
 
 A square cell of the image plane is dropped once its map in the source plane clearly misses the source, and is
 handed to Newton's method once that map is clearly one to one. Any other cell is split in four. The search
-sees the lens only as rays and their Jacobians, which it does not assume to be symmetric.
+sees the lens only through `_ray`, and does not assume that a ray's Jacobian is symmetric.
 """
 
 import math
@@ -11,143 +11,102 @@ from typing import NamedTuple
 import numpy as np
 
 from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
-from lensfold.runtime.arrays import Floats
+from lensfold.optics.mesh import CAPACITY, CELLS, SPAN, Mesh, hidden_deflection, keep_base_only, node
+from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import ZERO, entry, inlined, inner
 
-MAX_CELLS = 2048  # split at one level; only a nearly perfect Einstein ring needs more
-MAX_SEEDS = 4096
-_LEVELS = 15
-# A cell is a row: its lower corner, the deflection that cusps may hide in it, and a ray at each corner.
-_HIDDEN, _RAYS, _RAY = 2, 3, 6  # a ray: its miss of the source in x and y, then the Jacobian by rows
-_CELL = _RAYS + 4 * _RAY
+MAX_SPLITS = 2048  # at one level; only a nearly perfect Einstein ring needs more
+MAX_SEEDS = 2048
 _MISSES, _ONE_TO_ONE, _UNCLEAR = range(3)
 
-
-class Grid(NamedTuple):
-    """The lens on a square grid, which every source's search starts from."""
-
-    points: Floats  # x varies fastest
-    field: Floats
-    hidden: Floats  # for each cell, the deflection that cusps may hide in it
-    cusps: Floats
+Ray = tuple[float, float, float, float, float, float]  # its miss of the source in x and y, then the Jacobian by rows
 
 
 class Scratch(NamedTuple):
     """The search's arrays."""
 
-    cells: Floats
-    points: Floats
-    field: Floats
+    cells: Integers  # for this level and the next: rows of a cell's lower corner, and whether it is near a cusp
+    nodes: Integers  # the nine of each cell that is being split, by rows
     seeds: Floats  # rows of x, y and the size of the cell
+    field: Floats  # at the seeds
 
 
 def scratch() -> Scratch:
     """Working space, of which a search touches only the little that it needs."""
-    points = 5 * MAX_CELLS
-    shapes = (2, MAX_CELLS + 1, _CELL), (2, points), (FIELD_ROWS, points), (MAX_SEEDS, 3)
-    return Scratch(*map(np.empty, shapes))
+    cells, nodes = np.empty((2, MAX_SPLITS, 3), np.int64), np.empty((MAX_SPLITS, 9), np.int64)
+    return Scratch(cells, nodes, np.empty((3, MAX_SEEDS)), np.empty((FIELD_ROWS, MAX_SEEDS)))
 
 
 @inlined
-def _ray(points: Floats, field: Floats, i: int, source: Floats) -> tuple[float, float, float, float, float, float]:
+def _ray(points: Floats, field: Floats, i: int, source: Floats) -> Ray:
     weight = source[2]
-    miss_x, miss_y = points[0, i] - weight * field[0, i] - source[0], points[1, i] - weight * field[1, i] - source[1]
-    return (
-        miss_x,
-        miss_y,
-        1 - weight * field[2, i],
-        -weight * field[4, i],
-        -weight * field[4, i],
-        1 - weight * field[3, i],
-    )
+    x, y = points[0, i] - weight * field[0, i] - source[0], points[1, i] - weight * field[1, i] - source[1]
+    return x, y, 1 - weight * field[2, i], -weight * field[4, i], -weight * field[4, i], 1 - weight * field[3, i]
 
 
 @inner
-def _set_corner(cell: Floats, corner: int, points: Floats, field: Floats, i: int, source: Floats) -> None:
-    ray = _ray(points, field, i, source)
-    for k in range(_RAY):
-        cell[_RAYS + corner * _RAY + k] = ray[k]
-
-
-@inner
-def _hidden_deflection(cusps: Floats, x: float, y: float, size: float) -> float:
-    """The most that cusps in or beside a cell can deflect."""
-    total = 0.0
-    for k in range(len(cusps)):
-        if abs(cusps[k, 0] - x - size / 2) < 0.8 * size and abs(cusps[k, 1] - y - size / 2) < 0.8 * size:
-            total += cusps[k, 2]
-    return total
-
-
-@entry
-def mark_cusps(grid: Grid) -> None:
-    """Fill in `grid.hidden`."""
-    n, size = len(grid.hidden), grid.points[0, 1] - grid.points[0, 0]
-    for row in range(n):
-        for column in range(n):
-            x, y = grid.points[0, column], grid.points[1, row * (n + 1)]
-            grid.hidden[row, column] = _hidden_deflection(grid.cusps, x, y, size)
-
-
-@inner
-def _judge(cell: Floats, size: float, weight: float) -> tuple[int, float, float]:
-    """What to do with a cell, and the best guess of its image."""
-    x0, x1, x2, x3 = cell[_RAYS], cell[_RAYS + _RAY], cell[_RAYS + 2 * _RAY], cell[_RAYS + 3 * _RAY]
-    y0, y1, y2, y3 = cell[_RAYS + 1], cell[_RAYS + _RAY + 1], cell[_RAYS + 2 * _RAY + 1], cell[_RAYS + 3 * _RAY + 1]
-    mean_x, mean_y, half = (x0 + x1 + x2 + x3) / 4, (y0 + y1 + y2 + y3) / 4, 0.5 / size
-    a, b = (x1 - x0 + x3 - x2) * half, (x2 - x0 + x3 - x1) * half
-    c, d = (y1 - y0 + y3 - y2) * half, (y2 - y0 + y3 - y1) * half
-    determinant, worst = abs(a * d - b * c), 0.0
+def _judge(rays: tuple[Ray, Ray, Ray, Ray], size: float, hidden: float) -> tuple[int, float, float]:
+    """What to do with a cell, and the best guess of its image's offset from the lower corner."""
+    r0, r1, r2, r3 = rays
+    mean_x, mean_y, half = (r0[0] + r1[0] + r2[0] + r3[0]) / 4, (r0[1] + r1[1] + r2[1] + r3[1]) / 4, 0.5 / size
+    a, b = (r1[0] - r0[0] + r3[0] - r2[0]) * half, (r2[0] - r0[0] + r3[0] - r1[0]) * half
+    c, d = (r1[1] - r0[1] + r3[1] - r2[1]) * half, (r2[1] - r0[1] + r3[1] - r1[1]) * half
+    determinant, worst = a * d - b * c, 0.0
     # Look for a gap towards the source, and across each side of the cell's map.
     for axis in range(3):
         nx, ny = (mean_x, mean_y) if axis == 0 else (d, -b) if axis == 1 else (-c, a)
         low, high, bend = math.inf, -math.inf, 0.0
-        for at in range(_RAYS, _CELL, _RAY):
-            along = nx * cell[at] + ny * cell[at + 1]
-            low, high = min(low, along), max(high, along)
-            in_x, in_y = (
-                nx * (cell[at + 2] - a) + ny * (cell[at + 4] - c),
-                nx * (cell[at + 3] - b) + ny * (cell[at + 5] - d),
-            )
-            bend = max(bend, abs(in_x) + abs(in_y))
+        for ray in rays:
+            low, high = min(low, nx * ray[0] + ny * ray[1]), max(high, nx * ray[0] + ny * ray[1])
+            bend = max(bend, abs(nx * (ray[2] - a) + ny * (ray[4] - c)) + abs(nx * (ray[3] - b) + ny * (ray[5] - d)))
         margin = 0.5 * size * bend  # twice what a quadratic map can stray
-        if cell[_HIDDEN]:
-            margin += 2 * weight * cell[_HIDDEN] * math.sqrt(nx * nx + ny * ny)
+        if hidden:
+            margin += 2 * hidden * math.sqrt(nx * nx + ny * ny)
         if low > margin or high < -margin or not low <= high:
             return _MISSES, 0.0, 0.0
         worst = max(worst, bend) if axis else 0.0
-    x = cell[0] + size / 2 - min(max((d * mean_x - b * mean_y) / (a * d - b * c), -size / 2), size / 2)
-    y = cell[1] + size / 2 - min(max((a * mean_y - c * mean_x) / (a * d - b * c), -size / 2), size / 2)
-    return _ONE_TO_ONE if worst < 0.5 * determinant and not cell[_HIDDEN] else _UNCLEAR, x, y
+    x = min(max(size / 2 - (d * mean_x - b * mean_y) / determinant, 0.0), size)
+    y = min(max(size / 2 - (a * mean_y - c * mean_x) / determinant, 0.0), size)
+    return _ONE_TO_ONE if worst < 0.5 * abs(determinant) and not hidden else _UNCLEAR, x, y
 
 
-@inner
-def _file(
-    cells: Floats, kept: int, seeds: Floats, found: int, size: float, weight: float, last: bool
+@inlined
+def _sort_cell(
+    mesh: Mesh,
+    source: Floats,
+    corners: tuple[int, int, int, int],
+    span: int,
+    hidden: float,
+    cells: Integers,
+    seeds: Floats,
+    counts: tuple[int, int],
 ) -> tuple[int, int]:
-    """Drop the new cell `cells[kept]`, keep it for splitting, or make it a seed. Return the two new counts."""
-    verdict, x, y = _judge(cells[kept], size, weight)
-    if verdict == _UNCLEAR and not last and kept < MAX_CELLS:
+    """Drop a cell, add it to the `cells` to split, or add it to the `seeds`. Return the new counts of those."""
+    points, field, size, (kept, found) = mesh.points, mesh.field, span * mesh.origin[2], counts
+    lower = _ray(points, field, corners[0], source), _ray(points, field, corners[1], source)
+    upper = _ray(points, field, corners[2], source), _ray(points, field, corners[3], source)
+    verdict, x, y = _judge(lower + upper, size, hidden * source[2])
+    if verdict == _UNCLEAR and span > 1 and kept < MAX_SPLITS:
+        key = mesh.keys[corners[0]]
+        cells[kept, 0], cells[kept, 1], cells[kept, 2] = key >> 32, key & 0xFFFFFFFF, hidden > 0
         return kept + 1, found
     if verdict != _MISSES and found < MAX_SEEDS:
-        seeds[found, 0], seeds[found, 1], seeds[found, 2] = x, y, size
+        seeds[0, found], seeds[1, found], seeds[2, found] = points[0, corners[0]] + x, points[1, corners[0]] + y, size
         return kept, found + 1
-    return kept, found
+    return counts
 
 
 @inner
 def _polish(lens: PackedLens, source: Floats, work: Scratch, count: int, images: Floats) -> int:
     """Run Newton's method from the seeds, fill `images` with the distinct roots, and count them."""
-    seeds, points, found = work.seeds, work.points, 0
+    seeds, found = work.seeds, 0
     for _ in range(12):
-        for i in range(count):
-            points[0, i], points[1, i] = seeds[i, 0], seeds[i, 1]
-        compute_field(lens, ZERO, len(lens.kernels), points, count, work.field)
+        compute_field(lens, seeds, ZERO, count, work.field)
         moving = 0
         for i in range(count):
-            miss_x, miss_y, a, b, c, d = _ray(points, work.field, i, source)
+            miss_x, miss_y, a, b, c, d = _ray(seeds, work.field, i, source)
             dx, dy = (b * miss_y - d * miss_x) / (a * d - b * c), (c * miss_x - a * miss_y) / (a * d - b * c)
-            x, y, size, length = seeds[i, 0] + dx, seeds[i, 1] + dy, seeds[i, 2], abs(dx) + abs(dy)
+            x, y, size, length = seeds[0, i] + dx, seeds[1, i] + dy, seeds[2, i], abs(dx) + abs(dy)
             if length < 1e-7 and abs(miss_x) + abs(miss_y) < 1e-5:
                 new = True
                 for k in range(found):
@@ -155,58 +114,50 @@ def _polish(lens: PackedLens, source: Floats, work: Scratch, count: int, images:
                 images[0, found], images[1, found] = x, y
                 found += new
             elif length < 2 * size:  # a longer step leads to another cell's image
-                seeds[moving, 0], seeds[moving, 1], seeds[moving, 2] = x, y, size
+                seeds[0, moving], seeds[1, moving], seeds[2, moving] = x, y, size
                 moving += 1
         count = moving
     return found
 
 
 @entry
-def encloses(grid: Grid, source: Floats) -> bool:
-    """Whether the grid's whole edge lies beyond the critical curves and the source's outermost images."""
-    side = len(grid.hidden) + 1
+def encloses(mesh: Mesh, source: Floats) -> bool:
+    """Whether the mesh's whole edge lies beyond the critical curves and the source's outermost images."""
+    side = CELLS + 1
     for k in range(side):
         for edge in range(4):
-            i = (k * side, k * side + side - 1, k, side * (side - 1) + k)[edge]
-            miss_x, miss_y, a, b, c, d = _ray(grid.points, grid.field, i, source)
+            i = (k * side, k * side + CELLS, k, side * CELLS + k)[edge]
+            miss_x, miss_y, a, b, c, d = _ray(mesh.points, mesh.field, i, source)
             if not ((-miss_x, miss_x, -miss_y, miss_y)[edge] > 0 and a * d > b * c and a + d > 0):
                 return False
     return True
 
 
 @entry
-def search(lens: PackedLens, grid: Grid, source: Floats, work: Scratch, images: Floats) -> int:
+def search(lens: PackedLens, mesh: Mesh, source: Floats, work: Scratch, images: Floats) -> int:
     """Fill the columns of `images` with the images of `source` (x, y, D_ls/D_s), and count them."""
-    n, size = len(grid.hidden), grid.points[0, 1] - grid.points[0, 0]
-    cells, kept, found = work.cells[0], ZERO, ZERO
-    for row in range(n):
-        for column in range(n):
-            cell, i = cells[kept], row * (n + 1) + column
-            cell[0], cell[1], cell[_HIDDEN] = grid.points[0, i], grid.points[1, i], grid.hidden[row, column]
-            for corner in range(4):
-                _set_corner(cell, corner, grid.points, grid.field, i + corner % 2 + corner // 2 * (n + 1), source)
-            kept, found = _file(cells, kept, work.seeds, found, size, source[2], n < 0)
-    for level in range(1, _LEVELS + 1):
-        parents, count, size = cells, kept, size / 2
-        cells, kept = work.cells[level % 2], ZERO
-        # Number a split cell's nine nodes by rows. The new ones are 1, 3, 4, 5 and 7.
-        for k in range(count):
-            for new, node in enumerate((1, 3, 4, 5, 7)):
-                work.points[0, 5 * k + new] = parents[k, 0] + node % 3 * size
-                work.points[1, 5 * k + new] = parents[k, 1] + node // 3 * size
-        compute_field(lens, ZERO, len(lens.kernels), work.points, 5 * count, work.field)
-        for k in range(count):
-            for child in range(4):
-                cell = cells[kept]
-                cell[0], cell[1] = parents[k, 0] + child % 2 * size, parents[k, 1] + child // 2 * size
-                cell[_HIDDEN] = _hidden_deflection(grid.cusps, cell[0], cell[1], size) if parents[k, _HIDDEN] else 0.0
-                for corner in range(4):
-                    if corner == child:
-                        for at in range(_RAYS + corner * _RAY, _RAYS + (corner + 1) * _RAY):
-                            cell[at] = parents[k, at]
-                    else:
-                        node = child % 2 + corner % 2 + 3 * (child // 2 + corner // 2)
-                        new = (0, 0, 0, 1, 2, 3, 0, 4)[node]
-                        _set_corner(cell, corner, work.points, work.field, 5 * k + new, source)
-                kept, found = _file(cells, kept, work.seeds, found, size, source[2], level == _LEVELS)
-    return _polish(lens, source, work, found, images)
+    counts, span, level = (ZERO, ZERO), ZERO + SPAN, 0
+    for row in range(CELLS):
+        for column in range(CELLS):
+            i = row * (CELLS + 1) + column
+            corners = i, i + 1, i + CELLS + 1, i + CELLS + 2
+            counts = _sort_cell(
+                mesh, source, corners, span, mesh.hidden[row, column], work.cells[0], work.seeds, counts
+            )
+    while counts[0]:
+        parents, nodes, level, span = work.cells[level % 2, : counts[0]], work.nodes, level + 1, span // 2
+        if mesh.used[0] + 9 * len(parents) > CAPACITY:
+            keep_base_only(mesh)
+        known = mesh.used[0]
+        for k in range(len(parents)):
+            for n in range(9):
+                nodes[k, n] = node(mesh, parents[k, 0] + n % 3 * span, parents[k, 1] + n // 3 * span)
+        compute_field(lens, mesh.points, known, mesh.used[0], mesh.field)
+        counts = ZERO, counts[1]
+        for k in range(len(parents)):
+            for n in (0, 1, 3, 4):
+                ix, iy = parents[k, 0] + n % 3 * span, parents[k, 1] + n // 3 * span
+                hidden = hidden_deflection(mesh, ix, iy, span) if parents[k, 2] else 0.0
+                corners = nodes[k, n], nodes[k, n + 1], nodes[k, n + 3], nodes[k, n + 4]
+                counts = _sort_cell(mesh, source, corners, span, hidden, work.cells[level % 2], work.seeds, counts)
+    return _polish(lens, source, work, counts[1], images)

@@ -78,7 +78,7 @@ def read_script(path: Path) -> Script:
 
 
 def _section(lines: Iterator[Line], end: str, opening: Line) -> list[Line]:
-    body = []
+    body: list[Line] = []
     for line in lines:
         if line.keyword == end:
             return body
