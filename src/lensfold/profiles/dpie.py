@@ -10,25 +10,40 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Parameter, Profile
-from lensfold.profiles.elementary import FLATTEST
+from lensfold.profiles.elementary import Rational
 from lensfold.profiles.isothermal import (
     CORE,
     EINSTEIN_RADIUS,
+    FLATTISH,
+    FLATTISH_ATANS,
     ISOTHERMAL,
+    ROUNDISH,
+    ROUNDISH_ATANS,
     SIGMA,
     core_potential,
     deflection,
+    denominator,
     elliptical_root,
     hessian,
 )
 from lensfold.profiles.tile import POTENTIAL, SCRATCH, add_deflection, add_hessian, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
-from lensfold.runtime.compilation import inner
+from lensfold.runtime.compilation import inlined, inner
 from lensfold.runtime.errors import InputError
 
 TRUNCATION = Parameter("truncation", "arcsec", (1e-4, 1e6), (1, 1000), 200.0, omitted="error", scale="log")
 
-_U, _V, _NEAR, _FAR, _TANGENT_U, _TANGENT_V, *FREE_SCRATCH = SCRATCH
+_U, _V, _NEAR, _FAR, _NEAR_BELOW, _FAR_BELOW, *FREE_SCRATCH = SCRATCH
+_TANGENT_U, _TANGENT_V = _NEAR_BELOW, _FAR_BELOW  # once the Hessian is done with those
+
+
+@inlined
+def _deflect(
+    tile: Pointer, i: int, cos: float, sin: float, q: float, atans: tuple[Rational, Rational], halvings: int
+) -> tuple[float, float]:
+    alpha_u, alpha_v = deflection(tile[_TANGENT_U + i], tile[_TANGENT_V + i], q, atans, halvings)
+    add_deflection(tile, i, cos, sin, alpha_u, alpha_v)
+    return alpha_u, alpha_v
 
 
 @inner
@@ -48,30 +63,37 @@ def add_dpie(
     its core and truncation.
     """
     x, y, cos, sin = frame
-    # Three short loops overlap their roots and divisions better than one long one: 25% faster.
+    # Short loops overlap their roots and divisions better than one long one, by a quarter.
     for i in range(count):
         u, v = along_axes(tile, i, x, y, cos, sin)
-        tile[_U + i], tile[_V + i] = u, v
-        tile[_NEAR + i], tile[_FAR + i] = elliptical_root(u, v, q, s), elliptical_root(u, v, q, a)
+        near, far = elliptical_root(u, v, q, s), elliptical_root(u, v, q, a)
+        tile[_U + i], tile[_V + i], tile[_NEAR + i], tile[_FAR + i] = u, v, near, far
+        tile[_NEAR_BELOW + i] = near * denominator(u, v, q, s, near)
+        tile[_FAR_BELOW + i] = far * denominator(u, v, q, a, far)
+    for i in range(count):
+        one, other = strength / tile[_NEAR_BELOW + i], strength / tile[_FAR_BELOW + i]
+        by_root, by_square = one * (s * tile[_NEAR + i]) - other * (a * tile[_FAR + i]), one * (s * s) - other * (a * a)
+        psi_uu, psi_vv, psi_uv = hessian(tile[_U + i], tile[_V + i], q, one - other, by_root, by_square)
+        add_hessian(tile, i, cos, sin, psi_uu, psi_vv, psi_uv)
     for i in range(count):
         u, v, near, far = tile[_U + i], tile[_V + i], tile[_NEAR + i], tile[_FAR + i]
         # The subtraction formulae of tan and tanh merge the two ellipsoids' inverse functions.
         near_u, far_u, near_v, far_v = near + s, far + a, near + q * q * s, far + q * q * a
         tile[_TANGENT_U + i] = u * (far_u - near_u) / (near_u * far_u + (1 - q * q) * (u * u))
         tile[_TANGENT_V + i] = v * (far_v - near_v) / (near_v * far_v - (1 - q * q) * (v * v))
-        one, other = hessian(u, v, q, s, near, strength), hessian(u, v, q, a, far, strength)
-        add_hessian(tile, i, cos, sin, one[0] - other[0], one[1] - other[1], one[2] - other[2])
-    if q >= FLATTEST and not with_potential:
+    cos, sin = strength * cos, strength * sin
+    if with_potential or q < FLATTISH:
         for i in range(count):
-            alpha_u, alpha_v = deflection(tile[_TANGENT_U + i], tile[_TANGENT_V + i], q, False)
-            add_deflection(tile, i, strength * cos, strength * sin, alpha_u, alpha_v)
-        return
-    for i in range(count):
-        u, v = tile[_U + i], tile[_V + i]
-        alpha_u, alpha_v = deflection(tile[_TANGENT_U + i], tile[_TANGENT_V + i], q, True)
-        add_deflection(tile, i, strength * cos, strength * sin, alpha_u, alpha_v)
-        cores = core_potential(u, v, q, s) - core_potential(u, v, q, a)
-        tile[POTENTIAL + i] += strength * (u * alpha_u + v * alpha_v + cores)
+            u, v = tile[_U + i], tile[_V + i]
+            alpha_u, alpha_v = _deflect(tile, i, cos, sin, q, FLATTISH_ATANS, 2)
+            cores = core_potential(u, v, q, s) - core_potential(u, v, q, a)
+            tile[POTENTIAL + i] += strength * (u * alpha_u + v * alpha_v + cores)
+    elif q < ROUNDISH:
+        for i in range(count):
+            _deflect(tile, i, cos, sin, q, FLATTISH_ATANS, 0)
+    else:
+        for i in range(count):
+            _deflect(tile, i, cos, sin, q, ROUNDISH_ATANS, 0)
 
 
 def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:

@@ -13,7 +13,7 @@ _LOG_SERIES = tuple(2 / (2 * k + 1) for k in reversed(range(10)))
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(13)))
 _LN2 = math.log(2)
 
-FLATTEST = 0.25  # the rational functions below hold while sqrt(1 + w) is within this factor of 1
+Rational = tuple[tuple[float, ...], tuple[float, ...]]  # the coefficients above and below the line
 
 
 @inlined
@@ -45,10 +45,10 @@ def exp(x: float) -> float:
     return float(power * polynomial(_EXP_SERIES, x - (shifted - _ROUNDER) * _LN2))
 
 
-def _fit_rational(root_limit: float, degree: int = 5) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Interpolate atan(sqrt w) / sqrt w at Chebyshev nodes in ln(1 + w), from 0 to sqrt(1 + w) = root_limit.
+def fit_atan_ratio(root_limit: float, degree: int) -> Rational:
+    """Approximate g(w) = atan(sqrt w) / sqrt w, from w = 0, where it is exact, to sqrt(1 + w) = root_limit.
 
-    The error is about 1e-8 at the most, and none at w = 0.
+    Below zero the same function is atanh(sqrt -w) / sqrt -w. It is interpolated at Chebyshev nodes in ln(1 + w).
     """
     nodes = (1 - np.cos(np.pi * np.arange(1, 2 * degree + 1) / (2 * degree + 0.5))) / 2
     w = root_limit ** (2 * nodes) - 1
@@ -58,24 +58,14 @@ def _fit_rational(root_limit: float, degree: int = 5) -> tuple[tuple[float, ...]
     return (*solution[:degree], 1.0), (*solution[degree:], 1.0)
 
 
-_ATAN_ABOVE, _ATAN_BELOW = _fit_rational(1 / FLATTEST)
-_ATANH_ABOVE, _ATANH_BELOW = _fit_rational(FLATTEST)
+@inlined
+def rational(coefficients: Rational, x: float) -> float:
+    """One polynomial over another."""
+    return polynomial(coefficients[0], x) / polynomial(coefficients[1], x)
 
 
 @inlined
 def halve_angle(w: float) -> tuple[float, float]:
-    """A factor and a smaller w' such that g(w) = factor g(w'), where g(w) = atan(sqrt w) / sqrt w."""
+    """A factor and a smaller w' such that g(w) = factor g(w')."""
     inverse = 1 / (1 + math.sqrt(1 + w))
     return 2 * inverse, w * inverse * inverse
-
-
-@inlined
-def atan_ratio(w: float) -> float:
-    """atan(sqrt w) / sqrt w, for w from 0 to 1 / FLATTEST^2 - 1."""
-    return polynomial(_ATAN_ABOVE, w) / polynomial(_ATAN_BELOW, w)
-
-
-@inlined
-def atanh_ratio(w: float) -> float:
-    """The same function for w from FLATTEST^2 - 1 to 0, where it equals atanh(sqrt -w) / sqrt -w."""
-    return polynomial(_ATANH_ABOVE, w) / polynomial(_ATANH_BELOW, w)

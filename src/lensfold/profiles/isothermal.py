@@ -10,7 +10,7 @@ import numpy as np
 
 from lensfold.cosmology.distances import ARCSECOND, SPEED_OF_LIGHT
 from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Parameter, Profile
-from lensfold.profiles.elementary import atan_ratio, atanh_ratio, halve_angle, log
+from lensfold.profiles.elementary import Rational, fit_atan_ratio, halve_angle, log, rational
 from lensfold.profiles.tile import POTENTIAL, TINY_AREA, Field, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
 from lensfold.runtime.compilation import inlined
@@ -18,6 +18,11 @@ from lensfold.runtime.compilation import inlined
 EINSTEIN_RADIUS = 4 * math.pi / (SPEED_OF_LIGHT**2 * ARCSECOND)  # arcsec for each (km/s)^2
 SIGMA = Parameter("sigma", "km/s", (1e-3, 1e5), (50, 2500), 800.0, scale="log", power=2)
 CORE = Parameter("core", "arcsec", (0, 1e5), (0, 50), 0.0, omitted="fixed")
+
+# Pairs of approximations that serve axis ratios down to these limits, to better than one part in 10^7.
+ROUNDISH, FLATTISH = 0.55, 0.25
+ROUNDISH_ATANS = fit_atan_ratio(1 / ROUNDISH, 3), fit_atan_ratio(ROUNDISH, 3)
+FLATTISH_ATANS = fit_atan_ratio(1 / FLATTISH, 5), fit_atan_ratio(FLATTISH, 5)
 
 
 @inlined
@@ -27,16 +32,20 @@ def elliptical_root(u: float, v: float, q: float, s: float) -> float:
 
 
 @inlined
-def deflection(tangent_u: float, tangent_v: float, q: float, very_flat: bool) -> tuple[float, float]:
-    """atan(f tangent_u) / f and atanh(f tangent_v) / f, where f^2 = 1 - q^2."""
+def deflection(
+    tangent_u: float, tangent_v: float, q: float, atans: tuple[Rational, Rational], halvings: int
+) -> tuple[float, float]:
+    """atan(f tangent_u) / f and atanh(f tangent_v) / f, where f^2 = 1 - q^2.
+
+    Two halvings of the angles bring any valid axis ratio within reach of FLATTISH_ATANS.
+    """
     w_u, w_v = (1 - q * q) * tangent_u * tangent_u, (q * q - 1) * tangent_v * tangent_v
-    if very_flat:
-        for _ in range(2):
-            factor_u, w_u = halve_angle(w_u)
-            factor_v, w_v = halve_angle(w_v)
-            tangent_u *= factor_u
-            tangent_v *= factor_v
-    return tangent_u * atan_ratio(w_u), tangent_v * atanh_ratio(w_v)
+    for _ in range(halvings):
+        factor_u, w_u = halve_angle(w_u)
+        factor_v, w_v = halve_angle(w_v)
+        tangent_u *= factor_u
+        tangent_v *= factor_v
+    return tangent_u * rational(atans[0], w_u), tangent_v * rational(atans[1], w_v)
 
 
 @inlined
@@ -46,10 +55,14 @@ def denominator(u: float, v: float, q: float, s: float, root: float) -> float:
 
 
 @inlined
-def hessian(u: float, v: float, q: float, s: float, root: float, strength: float) -> tuple[float, float, float]:
-    """The second derivatives along the axes."""
-    factor = strength / (root * denominator(u, v, q, s, root))
-    return factor * (v * v + q * q * s * s + s * root), factor * (u * u + s * s + s * root), -factor * (u * v)
+def hessian(
+    u: float, v: float, q: float, factor: float, by_root: float, by_square: float
+) -> tuple[float, float, float]:
+    """The second derivatives along the axes, which are linear in the last three arguments.
+
+    `factor` is strength / (root denominator), `by_root` is factor s root, and `by_square` is factor s^2.
+    """
+    return factor * (v * v) + by_root + q * q * by_square, factor * (u * u) + by_root + by_square, -factor * (u * v)
 
 
 @inlined
@@ -62,8 +75,9 @@ def core_potential(u: float, v: float, q: float, s: float) -> float:
 @inlined
 def _field(u: float, v: float, q: float, s: float, strength: float) -> Field:
     root = elliptical_root(u, v, q, s)
-    alpha_u, alpha_v = deflection(u / (root + s), v / (root + q * q * s), q, True)
-    psi_uu, psi_vv, psi_uv = hessian(u, v, q, s, root, strength)
+    alpha_u, alpha_v = deflection(u / (root + s), v / (root + q * q * s), q, FLATTISH_ATANS, 2)
+    factor = strength / (root * denominator(u, v, q, s, root))
+    psi_uu, psi_vv, psi_uv = hessian(u, v, q, factor, factor * s * root, factor * s * s)
     return strength * alpha_u, strength * alpha_v, psi_uu, psi_vv, psi_uv
 
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 from lensfold.cosmology.plane import Plane
 from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Profile
-from lensfold.profiles.elementary import atan_ratio, halve_angle, log, polynomial
+from lensfold.profiles.elementary import fit_atan_ratio, halve_angle, log, polynomial, rational
 from lensfold.profiles.nfw import CONCENTRATION, MASS, halo_constants, halo_cusp, halo_scales
 from lensfold.profiles.tile import POTENTIAL, TINY_AREA, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
 from lensfold.runtime.compilation import inlined
 from lensfold.runtime.errors import InputError, unknown
 
+_ATAN_RATIO = fit_atan_ratio(1.09, 3)
 _RADII = ("geometric", "quadratic")
 _NEAR_SCALE_RADIUS = tuple((-1) ** k / (2 * k + 3) for k in reversed(range(9)))
 
@@ -31,7 +32,7 @@ def round_halo(square: float) -> tuple[float, float, float]:
     excess = log(0.5 + 0.5 * root) if square > 1e-4 else -deficit * (0.5 + deficit * (0.125 + deficit / 24))
     first, reduced = halve_angle(abs(w))
     second, reduced = halve_angle(reduced)
-    f = first * second * atan_ratio(reduced) if w > 0 else (excess - log_half) / root
+    f = first * second * rational(_ATAN_RATIO, reduced) if w > 0 else (excess - log_half) / root
     near = abs(w) < 0.05
     twice_kappa = polynomial(_NEAR_SCALE_RADIUS, w) if near else (1 - f) / w
     f = 1 - w * twice_kappa if near else f
