@@ -77,7 +77,7 @@ class Fit:
     @property
     def at_limits(self) -> list[str]:
         """The free parameters that ended on a limit of their range."""
-        priors = {p.name: p.prior for p in self.model.free_parameters if p.definition.scale != "angle"}
+        priors = {p.name: p.prior for p in self.model.free_parameters}
         return [
             name
             for name, prior in priors.items()

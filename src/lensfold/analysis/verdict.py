@@ -41,7 +41,7 @@ def fit_notes(fit: Fit) -> list[str]:
     """What a reader of chi2 and rms must also know."""
     notes = []
     if single := list(fit.model.images.single):
-        notes.append(f"Left out, since one image constrains nothing: source {_listing(single)}.")
+        notes.append(f"Left out, since fewer than two images constrain nothing: source {_listing(single)}.")
     if fit.missing:
         cost = (
             "Each adds the cost of the worst possible match to chi2"

@@ -58,7 +58,7 @@ class ImageCatalogue:
 
     sources: tuple[Source, ...]
     images: tuple[Image, ...]
-    single: tuple[str, ...]  # sources left out because one image constrains nothing
+    single: tuple[str, ...]  # sources left out because they have one image, or none
     path: Path | None
 
     @classmethod
@@ -80,7 +80,7 @@ class ImageCatalogue:
         kept = tuple(source for source in sources if len(by_source[source.name]) > 1)
         if not kept:
             raise InputError("no source has two or more images", path)
-        single = tuple(name for name, own in by_source.items() if len(own) == 1)
+        single = tuple(name for name, own in by_source.items() if len(own) < 2)
         return cls(kept, tuple(image for source in kept for image in by_source[source.name]), single, path)
 
     @cached_property

@@ -37,6 +37,8 @@ def heading_unit(heading: str) -> str | None:
 def _split(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
         line = " ".join(re.sub(r"\s+(?=[\[(])|\s#.*", "", line).split())
+    elif delimiter == "|":
+        line = line.strip().removeprefix("|")
     if '"' not in line:
         return [cell.strip() for cell in line.split(delimiter)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]

@@ -107,7 +107,7 @@ def _polish(lens: PackedLens, source: Floats, work: Scratch, count: int, images:
             miss_x, miss_y, a, b, c, d = _ray(seeds, work.field, i, source)
             dx, dy = (b * miss_y - d * miss_x) / (a * d - b * c), (c * miss_x - a * miss_y) / (a * d - b * c)
             x, y, size, length = seeds[0, i] + dx, seeds[1, i] + dy, seeds[2, i], abs(dx) + abs(dy)
-            if length < 1e-7 and abs(miss_x) + abs(miss_y) < 1e-5:
+            if length < min(1e-7, 1e-4 * size) and abs(miss_x) + abs(miss_y) < 1e-5:
                 new = True
                 for k in range(found):
                     new = new and abs(images[0, k] - x) + abs(images[1, k] - y) > 1e-6

@@ -52,6 +52,14 @@ def _no_cusps(values: Floats) -> Floats:
     return np.empty((0, 3))
 
 
+def _twofold(options: Options) -> int:
+    return 2
+
+
+def _no_check(parameters: Mapping[str, float]) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Profile:
     """A kind of mass component. `tile.py` describes the kernel.
@@ -61,6 +69,7 @@ class Profile:
     (x, y, largest deflection) for each peak that may be too narrow for a grid to see.
     `oriented` names the parameter whose direction is `angle`, and `symmetry` gives how many times that pattern
     repeats in a full turn. `check` refuses parameters that are valid alone but not together.
+    None of these may be a lambda, since a profile is pickled for other processes.
     """
 
     name: str
@@ -70,8 +79,8 @@ class Profile:
     constants: Callable[[Plane, Options], Floats | list[float]] = _no_constants
     cusps: Callable[[Floats], Floats] = _no_cusps
     oriented: str = "q"
-    symmetry: Callable[[Options], int] = lambda options: 2
-    check: Callable[[Mapping[str, float]], None] = lambda parameters: None
+    symmetry: Callable[[Options], int] = _twofold
+    check: Callable[[Mapping[str, float]], None] = _no_check
 
     @property
     def address(self) -> int:

@@ -8,8 +8,10 @@ dispersion (Limousin et al. 2005). `pseudo_jaffe` has N = 1 (Keeton 2001).
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Parameter, Profile
+from lensfold.cosmology.plane import Plane
+from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Parameter, Profile
 from lensfold.profiles.elementary import Rational
 from lensfold.profiles.isothermal import (
     CORE,
@@ -107,6 +109,10 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
     add_dpie(tile, count, with_potential, (x, y, cos, sin), q, strength, core / root_q, truncation / root_q)
 
 
+def _normalisation(central: bool, plane: Plane, options: Options) -> list[float]:
+    return [central]
+
+
 def check_radii(parameters: Mapping[str, float]) -> None:
     """Refuse a core that is not inside the truncation."""
     if parameters["core"] >= parameters["truncation"]:
@@ -119,8 +125,8 @@ DPIE = Profile(
     "dpie",
     (SIGMA, CORE, CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE, TRUNCATION),
     _kernel,
-    constants=lambda plane, options: [1.0],
+    constants=partial(_normalisation, True),
     cusps=ISOTHERMAL.cusps,
     check=check_radii,
 )
-PSEUDO_JAFFE = replace(DPIE, name="pseudo_jaffe", constants=lambda plane, options: [0.0])
+PSEUDO_JAFFE = replace(DPIE, name="pseudo_jaffe", constants=partial(_normalisation, False))

@@ -12,7 +12,7 @@ from lensfold.cosmology.distances import ARCSECOND, SPEED_OF_LIGHT
 from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Parameter, Profile
 from lensfold.profiles.elementary import Rational, fit_atan_ratio, halve_angle, log, rational
 from lensfold.profiles.tile import POTENTIAL, TINY_AREA, Field, add_rotated, along_axes, major_axis
-from lensfold.runtime.arrays import Pointer
+from lensfold.runtime.arrays import Floats, Pointer
 from lensfold.runtime.compilation import inlined
 
 EINSTEIN_RADIUS = 4 * math.pi / (SPEED_OF_LIGHT**2 * ARCSECOND)  # arcsec for each (km/s)^2
@@ -92,9 +92,8 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
         tile[POTENTIAL + i] += u * field[0] + v * field[1] + strength * core_potential(u, v, q, s)
 
 
-ISOTHERMAL = Profile(
-    "isothermal",
-    (SIGMA, CORE, CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE),
-    _kernel,
-    cusps=lambda values: np.array([[values[2], values[3], EINSTEIN_RADIUS * values[0] ** 2]]),
-)
+def _cusps(values: Floats) -> Floats:
+    return np.array([[values[2], values[3], EINSTEIN_RADIUS * values[0] ** 2]])
+
+
+ISOTHERMAL = Profile("isothermal", (SIGMA, CORE, CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE), _kernel, cusps=_cusps)

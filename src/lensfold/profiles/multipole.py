@@ -4,6 +4,7 @@ phi is measured from `angle`. Order 2 with slope 2 is an external shear, and `z_
 """
 
 import math
+from operator import itemgetter
 
 from lensfold.cosmology.plane import Plane
 from lensfold.profiles.base import ANGLE, FIXED_X, FIXED_Y, Options, Parameter, Profile
@@ -48,7 +49,7 @@ def _constants(plane: Plane, options: Options) -> list[float]:
     order = options["order"]
     if isinstance(order, bool) or order not in range(1, MAX_ORDER + 1):
         raise InputError(f"a multipole needs an order, a whole number from 1 to {MAX_ORDER}; got {order!r}")
-    return [amplitude_scale(plane, options), order]
+    return [*amplitude_scale(plane, options), order]
 
 
 MULTIPOLE = Profile(
@@ -58,5 +59,5 @@ MULTIPOLE = Profile(
     {"order": None, "z_source": None},
     _constants,
     oriented="amplitude",
-    symmetry=lambda options: int(options["order"]),
+    symmetry=itemgetter("order"),
 )

@@ -24,10 +24,10 @@ class ConvergenceError(LensfoldError, RuntimeError):
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """The cause of an error for a name that is not among the choices, with the nearest one."""
-    choices = list(choices)
-    if nearest := get_close_matches(name.lower(), choices, n=1):
-        return f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?"
-    return f"unknown {kind} {name!r}; the choices are {', '.join(choices)}"
+    spellings = {choice.lower(): choice for choice in choices}
+    if nearest := get_close_matches(name.lower(), spellings, n=1):
+        return f"unknown {kind} {name!r}; did you mean {spellings[nearest[0]]!r}?"
+    return f"unknown {kind} {name!r}; the choices are {', '.join(spellings.values())}"
 
 
 def check_choice(kind: str, value: Choice, literal: object) -> Choice:

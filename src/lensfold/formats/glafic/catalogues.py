@@ -35,7 +35,8 @@ def read_observations(path: Path, n_points: int) -> ImageCatalogue:
                 if values[column]:
                     raise row.error(f"{kind} are not supported as constraints; set column {column + 1} to 0")
             images.append(Image(f"{name}.{number}", name, values[0], values[1], values[3], row.place))
-    return ImageCatalogue.build(list(sources.values()), images, path)
+    numbers = map(str, range(1, n_points + 1))
+    return ImageCatalogue.build([sources.get(name, Source(name, None)) for name in numbers], images, path)
 
 
 def read_galaxies(path: Path) -> Floats:

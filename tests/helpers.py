@@ -1,0 +1,65 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import lensfold
+from lensfold.cosmology.plane import Plane
+from lensfold.data.images import ImageCatalogue
+from lensfold.profiles.registry import PROFILES
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+DATA = ROOT / "tests" / "data"
+
+HALO = {"mass": 6e14 / 0.7, "concentration": 8, "x": 0, "y": 0, "q": 0.5, "angle": -45}
+SHEAR = {"gamma": 0.05, "angle": 60}
+
+
+def make_lens(*components, redshift=0.5):
+    """From pairs of a profile's name and its settings."""
+    return lensfold.Lens.build(Plane(redshift), [(PROFILES[name], settings) for name, settings in components])
+
+
+def paper_model(halo=None, multipoles=(), **others):
+    """The jackknife paper's Table 1, free to move from its true values."""
+    components = {
+        "halo": {"profile": "nfw", **{name: {"start": value} for name, value in HALO.items()}, **(halo or {})},
+        "shear": {"profile": "shear", "z_source": 2, **{name: {"start": value} for name, value in SHEAR.items()}},
+        **{f"order{m}": {"profile": "multipole", "order": m, "z_source": 2} for m in multipoles},
+    }
+    return lensfold.load({"redshift": 0.6, "mass_definition": "virial", "components": components | others})
+
+
+def triples(n_sources, generator, z_err=0.1):
+    return lensfold.draw_sources(paper_model().lens, n_sources, generator, z_err=z_err, images=(3, 3))
+
+
+def mock_model(n_sources, generator, z_err=0.1):
+    return paper_model().with_catalogue(lensfold.add_noise(triples(n_sources, generator, z_err), generator))
+
+
+def moved(catalogue, transform, only=lambda image: True):
+    """The catalogue with `transform(x, y)` applied to some images."""
+    images = [
+        replace(i, **dict(zip("xy", transform(i.x, i.y), strict=True))) if only(i) else i for i in catalogue.images
+    ]
+    return ImageCatalogue.build(catalogue.sources, images)
+
+
+def without(catalogue, *names):
+    sources = [source for source in catalogue.sources if source.name not in names]
+    return ImageCatalogue.build(sources, [image for image in catalogue.images if image.source not in names])
+
+
+def rows_of(field):
+    return np.array([field.alpha_x, field.alpha_y, field.psi_xx, field.psi_yy, field.psi_xy])
+
+
+def glafic_lens(folder, *lenses, settings=""):
+    """The lens that these glafic lines describe."""
+    path = folder / "lens.input"
+    path.write_text(
+        f"{settings}\nstartup {len(lenses)} 0 0\n" + "".join(f"lens {x}\n" for x in lenses) + "end_startup\n"
+    )
+    return lensfold.load(path).lens

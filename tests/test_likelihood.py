@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+from helpers import HALO, moved, paper_model, triples
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import least_squares, linear_sum_assignment, minimize
+
+import lensfold
+from lensfold.data.images import Image, ImageCatalogue, Source
+from lensfold.likelihood.matching import image_costs, pair_images
+from lensfold.likelihood.objective import Objective
+from lensfold.likelihood.positions import IMAGE, LINEAR
+
+
+def linear_residuals(lens, catalogue, redshifts):
+    """The linear likelihood, written out slowly."""
+    residuals = []
+    for own, z in zip(catalogue.slices, redshifts, strict=True):
+        x, y = catalogue.positions[:, own]
+        field = lens.field(x, y, z)
+        jacobians = np.array([[1 - field.psi_xx, -field.psi_xy], [-field.psi_xy, 1 - field.psi_yy]]).transpose(2, 0, 1)
+        design = np.linalg.inv(jacobians) / catalogue.sigma[own, None, None]
+        target = (design @ np.transpose([x - field.alpha_x, y - field.alpha_y])[:, :, None]).ravel()
+        design = design.reshape(-1, 2)
+        residuals += list(design @ np.linalg.lstsq(design, target)[0] - target)
+    return np.array(residuals)
+
+
+def test_linear_chi2_agrees_with_a_slow_version(mock):
+    expected = linear_residuals(mock.lens, mock.images, [source.z for source in mock.images.sources])
+    assert lensfold.evaluate(mock, likelihood="linear").chi2 == pytest.approx(expected @ expected, rel=1e-9)
+
+
+def test_image_chi2_agrees_with_a_search_over_source_positions(mock):
+    result = lensfold.evaluate(mock)
+    for source, own in zip(result.sources, mock.images.slices, strict=True):
+
+        def chi2(position, own=own, z=source.z):
+            found, (x, y) = mock.lens.images(*position, z), mock.images.positions[:, own]
+            costs = ((x[:, None] - found.x) ** 2 + (y[:, None] - found.y) ** 2) / 0.4**2
+            return costs[linear_sum_assignment(costs)].sum() if len(found) >= 3 else 1e9
+
+        best = minimize(chi2, [source.x + 0.02, source.y - 0.02], method="Nelder-Mead", options={"xatol": 1e-6})
+        assert source.chi2 == pytest.approx(best.fun, abs=1e-4)
+
+
+def test_the_fit_agrees_with_scipy_on_the_slow_version(mock):
+    catalogue, stated = mock.images, np.array([source.z for source in mock.images.sources])
+
+    def residuals(point):
+        values = mock.lens.values.copy()
+        values[[parameter.slot for parameter in mock.free_parameters]] = 1e15 * point[0], *point[1:8]
+        positions = linear_residuals(mock.lens.with_values(values), catalogue, point[8:])
+        return np.concatenate([positions, (point[8:] - stated) / 0.1])
+
+    theirs = least_squares(residuals, [6 / 7, 8, 0, 0, 0.5, -45, 0.05, 60, *stated], x_scale="jac")
+    ours = lensfold.fit(mock, likelihood="linear")
+    assert ours.chi2 == pytest.approx(2 * theirs.cost, abs=1e-5)
+    assert ours.parameters["halo.concentration"] == pytest.approx(theirs.x[1], rel=1e-3)
+    assert [source.z for source in ours.sources] == pytest.approx(theirs.x[8:], abs=1e-3)
+
+
+@pytest.mark.parametrize("mode", [LINEAR, IMAGE])
+def test_slopes_give_the_gradient_of_chi2(mock, mode):
+    halo = {"q": {"start": 0.5, "normal": [0.6, 0.1]}, "mass": {"start": HALO["mass"], "log_normal": [1e15, 0.2]}}
+    objective = Objective(paper_model(halo, shear={"profile": "shear", "angle": 60}).with_catalogue(mock.images))
+    point, sources = objective.coordinates.start, objective.all_sources
+    linear = objective.linearise(point, mode, sources)
+    rows = linear.local >= 0
+    gradient = np.bincount(linear.local[rows], 2 * (linear.local_slopes * linear.residuals)[rows])
+    gradient[: objective.n_lens] = 2 * linear.global_slopes @ linear.residuals
+    steps = 1e-5 * np.diag(objective.coordinates.space.scale)
+    change = [np.subtract(*(objective.evaluate(point + s, mode, sources).chi2 for s in (h, -h))) for h in steps]
+    assert gradient == pytest.approx(change / (2 * np.diag(steps)), rel=2e-3, abs=1e-2)
+
+
+def test_a_true_model_scores_zero():
+    model = paper_model().with_catalogue(triples(6, np.random.default_rng(0)))
+    for likelihood in ("image", "linear"):
+        assert lensfold.evaluate(model, likelihood=likelihood).chi2 == pytest.approx(0, abs=1e-8)
+
+
+@given(st.lists(st.tuples(st.floats(-15, 15), st.floats(-15, 15)), max_size=6))
+def test_losing_a_predicted_image_never_lowers_chi2(offsets):
+    images = [Image(str(k), "1", x, 0.0, sigma) for k, (x, sigma) in enumerate([(0, 0.4), (1, 0.1), (12, 2.0)])]
+    objective = Objective(paper_model().with_catalogue(ImageCatalogue.build([Source("1", 2.0)], images)))
+    predicted = np.reshape(offsets, (-1, 2)).T
+    scores = [
+        image_costs(objective, pair_images(objective, 0, predicted[:, :n])[0]).sum() for n in range(len(offsets) + 1)
+    ]
+    assert scores[0] == objective.missing_cost.sum()
+    assert (np.diff(scores) <= 1e-9).all()
+
+
+def test_a_lens_too_weak_to_split_images_scores_worst(mock):
+    weak = lensfold.evaluate(paper_model({"mass": 1e12}).with_catalogue(mock.images))
+    assert len(weak.missing) == 16
+    assert weak.chi2 == pytest.approx(16 * (10 / 0.4) ** 2)
+    assert weak.chi2 > lensfold.evaluate(paper_model({"mass": 7e14}).with_catalogue(mock.images)).chi2
+
+
+def test_extra_predicted_images_are_listed_and_cost_nothing():
+    model = paper_model()
+    found = model.lens.images(0.5, 0.3, 3.0)
+    images = [Image(str(k), "1", found.x[k], found.y[k], 0.4) for k in range(4)]
+    fixed = paper_model(HALO, shear={"profile": "shear", "z_source": 2, "gamma": 0.05, "angle": 60})
+    result = lensfold.evaluate(fixed.with_catalogue(ImageCatalogue.build([Source("1", 3.0)], images)))
+    assert result.chi2 == pytest.approx(0, abs=1e-8)
+    assert [image.magnification for image in result.unseen] == pytest.approx([found.magnification[4]])
+
+
+def test_a_close_pair_on_one_side_of_the_critical_curve_gets_two_images():
+    fixed = paper_model(HALO, shear={"profile": "shear", "z_source": 2, "gamma": 0.05, "angle": 60})
+    curve = max(fixed.lens.critical_curves(3.0), key=lambda found: found.curve.size).curve
+    for x, y in 1.01 * curve[:, 40::100].T:
+        field = fixed.lens.field(x, y, 3.0)
+        found = fixed.lens.images(x - field.alpha_x, y - field.alpha_y, 3.0)
+        pair = np.argsort(np.hypot(found.x - x, found.y - y))[:2]
+        along = np.array([np.diff(found.x[pair])[0], np.diff(found.y[pair])[0]])
+        shifted = np.array([found.x[pair], found.y[pair]]).T + 0.7 * along
+        images = [Image(str(k), "1", *position, 0.4) for k, position in enumerate(shifted)]
+        result = lensfold.evaluate(fixed.with_catalogue(ImageCatalogue.build([Source("1", 3.0)], images)))
+        assert not result.missing
+        assert result.images[0].magnification * result.images[1].magnification < 0
+        assert 0 < result.chi2 <= 2 * (0.7 * np.hypot(*along) / 0.4) ** 2
+
+
+@pytest.mark.parametrize("likelihood", ["image", "linear"])
+def test_the_order_of_the_catalogue_does_not_matter(mock, likelihood):
+    generator, catalogue = np.random.default_rng(1), mock.images
+    shuffled = ImageCatalogue.build(generator.permutation(catalogue.sources), generator.permutation(catalogue.images))
+    one, other = (lensfold.fit(mock.with_catalogue(c), likelihood=likelihood, starts=4) for c in (catalogue, shuffled))
+    assert other.chi2 == pytest.approx(one.chi2, abs=1e-5)
+
+
+@given(turn=st.floats(-180, 180), mirrored=st.booleans(), x=st.floats(-500, 500), y=st.floats(-500, 500))
+def test_moving_the_whole_sky_does_not_change_the_fit(mock, turn, mirrored, x, y):
+    def transform(u, v):
+        point = ((-u if mirrored else u) + 1j * v) * np.exp(1j * np.radians(turn))
+        return point.real + x, point.imag + y
+
+    model = paper_model({"x": {"start": x}, "y": {"start": y}}).with_catalogue(moved(mock.images, transform))
+    assert lensfold.fit(model, starts=8, workers=1).chi2 == pytest.approx(lensfold.fit(mock, starts=1).chi2, abs=1e-4)
