@@ -47,11 +47,6 @@ def moved(catalogue, transform, only=lambda image: True):
     return ImageCatalogue.build(catalogue.sources, images)
 
 
-def without(catalogue, *names):
-    sources = [source for source in catalogue.sources if source.name not in names]
-    return ImageCatalogue.build(sources, [image for image in catalogue.images if image.source not in names])
-
-
 def rows_of(field):
     return np.array([field.alpha_x, field.alpha_y, field.psi_xx, field.psi_yy, field.psi_xy])
 

@@ -51,7 +51,7 @@ def folder(tmp_path):
     catalogue = lensfold.add_noise(triples(5, generator, z_err=0), generator)
     observations = ""
     for source, own in zip(catalogue.sources, catalogue.slices, strict=True):
-        observations += f"{source.name} 3 {source.z + 0.1} {0.2 * (source.name == '1')}\n"
+        observations += f"1 3 {source.z + 0.1} 0.2\n" if source.name == "1" else f"{source.name} 3\n"
         observations += "".join(f"{image.x} {image.y} 0 0.4 0 0 0 0 # note\n" for image in catalogue.images[own])
     points = "".join(f"point {source.z} 0 0\n" for source in catalogue.sources)
     files = {"model.input": MODEL.format(points=points), "obs.dat": observations, "prior.dat": PRIORS}
@@ -124,6 +124,7 @@ def test_mass_definitions_and_h(tmp_path, flag, definition):
         ("obs.dat", "0.4 0 0 0 0", "0.4 0.1 0 0 0", "obs.dat: line 2: fluxes are not supported"),
         ("obs.dat", "0.4 0 0 0 0", "0.4 0 0 1 0", "obs.dat: line 2: time delays are not supported"),
         ("obs.dat", "0.4 0 0 0 0", "0.0 0 0 0 0", "obs.dat: line 2: the positional error must be positive"),
+        ("obs.dat", "\n2 3", "\n2 3 7.5 0", "line 11: source 2 has z = 7.5 in the obs file, line 5"),
         ("obs.dat", "\n2 3", "\n1 3", "obs.dat: line 5: duplicate source 1"),
         ("prior.dat", "0.1 0.8", "0.6 0.8", "prior.dat: line 1: the start .* is outside this range"),
         ("prior.dat", "2.0 0.0", "2.0 0.5", "prior.dat: line 6: this prior is not supported"),
@@ -148,5 +149,5 @@ def test_a_file_cut_off_at_any_line_is_refused_or_reads_the_same(folder, file):
         except lensfold.InputError:
             continue
     # An obs file that ends between sources is valid, but the sources without images are named.
-    assert all(result.chi2 == whole or "source" in result.summary["notes"][0] for result in accepted)
-    assert len(accepted) <= 2
+    assert all(result.chi2 == whole or result.summary["notes"][0].endswith("5.") for result in accepted)
+    assert len(accepted) == (1 if file == "model.input" else 3)

@@ -4,7 +4,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
-from helpers import EXAMPLES, HALO, mock_model, moved, paper_model, rows_of, triples, without
+from helpers import EXAMPLES, HALO, mock_model, moved, paper_model, rows_of, triples
 
 import lensfold
 from lensfold.data.images import ImageCatalogue
@@ -17,7 +17,7 @@ def quick(model, **options):
 @pytest.mark.parametrize("likelihood", ["image", "linear"])
 def test_each_fold_is_the_fit_without_its_source(mock, likelihood):
     for fold in lensfold.jackknife(mock, likelihood=likelihood).jackknife.folds:
-        alone = lensfold.fit(mock.with_catalogue(without(mock.images, *fold.sources)), likelihood=likelihood, seed=9)
+        alone = lensfold.fit(mock.with_catalogue(mock.images.without(fold.sources)), likelihood=likelihood, seed=9)
         assert fold.chi2 == pytest.approx(alone.chi2, abs=1e-4)
 
 
@@ -103,7 +103,7 @@ def test_the_verdict_separates_right_wrong_and_cautious_models():
 
 def with_knot(model, group=""):
     """A second source, 0.3 arcsec from the first at the same redshift."""
-    first, catalogue = model.images.sources[0], without(model.images, "8")  # by chance, 8 lies beside 1
+    first, catalogue = model.images.sources[0], model.images.without(["8"])  # by chance, 8 lies beside 1
     knots = [replace(image, name=f"k{image.name}", source="knot", x=image.x + 0.3) for image in catalogue.images[:3]]
     sources = [replace(first, group=group), *catalogue.sources[1:], replace(first, name="knot", group=group)]
     return model.with_catalogue(ImageCatalogue.build(sources, [*catalogue.images, *knots]))
@@ -120,7 +120,7 @@ def test_knots_are_found_and_held_out_together(mock):
 def test_given_groups_are_held_out_together(mock):
     result = quick(with_knot(mock, group="A"), groups="auto")
     assert result.summary["jackknife"]["groups"] == [["1", "knot"]]
-    alone = lensfold.fit(mock.with_catalogue(without(mock.images, "1", "8")))
+    alone = lensfold.fit(mock.with_catalogue(mock.images.without(["1", "8"])))
     assert result.jackknife.folds[0].chi2 == pytest.approx(alone.chi2, abs=1e-4)
 
 

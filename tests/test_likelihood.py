@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
-from helpers import HALO, moved, paper_model, triples
+from helpers import EXAMPLES, HALO, moved, paper_model, triples
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import least_squares, linear_sum_assignment, minimize
 
 import lensfold
+from lensfold.analysis.minima import random_starts
 from lensfold.data.images import Image, ImageCatalogue, Source
-from lensfold.likelihood.matching import image_costs, pair_images
+from lensfold.likelihood.matching import fit_images, image_costs, pair_images
 from lensfold.likelihood.objective import Objective
 from lensfold.likelihood.positions import IMAGE, LINEAR
 
@@ -112,10 +113,14 @@ def test_extra_predicted_images_are_listed_and_cost_nothing():
 def test_a_close_pair_on_one_side_of_the_critical_curve_gets_two_images():
     fixed = paper_model(HALO, shear={"profile": "shear", "z_source": 2, "gamma": 0.05, "angle": 60})
     curve = max(fixed.lens.critical_curves(3.0), key=lambda found: found.curve.size).curve
+    tried = 0
     for x, y in 1.01 * curve[:, 40::100].T:
         field = fixed.lens.field(x, y, 3.0)
         found = fixed.lens.images(x - field.alpha_x, y - field.alpha_y, 3.0)
         pair = np.argsort(np.hypot(found.x - x, found.y - y))[:2]
+        if np.hypot(found.x[pair] - x, found.y[pair] - y).sum() > 5 or len(pair) < 2:
+            continue  # beside a cusp
+        tried += 1
         along = np.array([np.diff(found.x[pair])[0], np.diff(found.y[pair])[0]])
         shifted = np.array([found.x[pair], found.y[pair]]).T + 0.7 * along
         images = [Image(str(k), "1", *position, 0.4) for k, position in enumerate(shifted)]
@@ -123,6 +128,7 @@ def test_a_close_pair_on_one_side_of_the_critical_curve_gets_two_images():
         assert not result.missing
         assert result.images[0].magnification * result.images[1].magnification < 0
         assert 0 < result.chi2 <= 2 * (0.7 * np.hypot(*along) / 0.4) ** 2
+    assert tried > 5
 
 
 @pytest.mark.parametrize("likelihood", ["image", "linear"])
@@ -141,3 +147,11 @@ def test_moving_the_whole_sky_does_not_change_the_fit(mock, turn, mirrored, x, y
 
     model = paper_model({"x": {"start": x}, "y": {"start": y}}).with_catalogue(moved(mock.images, transform))
     assert lensfold.fit(model, starts=8, workers=1).chi2 == pytest.approx(lensfold.fit(mock, starts=1).chi2, abs=1e-4)
+
+
+def test_any_lens_however_wrong_has_a_finite_score():
+    objective = Objective(lensfold.load(EXAMPLES / "simulated" / "model.toml"))
+    for point in [objective.coordinates.start, *random_starts(objective, 10, np.random.default_rng(0))]:
+        solution = fit_images(objective, point, objective.all_sources, held=np.ones(len(point), bool))
+        assert solution.converged
+        assert solution.chi2 == pytest.approx(image_costs(objective, solution.offsets).sum())

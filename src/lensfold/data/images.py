@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +82,11 @@ class ImageCatalogue:
             raise InputError("no source has two or more images", path)
         single = tuple(name for name, own in by_source.items() if len(own) < 2)
         return cls(kept, tuple(image for source in kept for image in by_source[source.name]), single, path)
+
+    def without(self, sources: Collection[str]) -> "ImageCatalogue":
+        """The catalogue less these sources."""
+        images = [image for image in self.images if image.source not in sources]
+        return self.build([source for source in self.sources if source.name not in sources], images, self.path)
 
     @cached_property
     def positions(self) -> Floats:

@@ -55,16 +55,24 @@ class Matcher:
         field = self.lens.weighted_field(observed[0], observed[1], self.weights[source])
         return observed - [field.alpha_x, field.alpha_y]
 
-    def _follow(self, source: int, offsets: Floats) -> tuple[Floats, Floats] | None:
-        """Move the source to its best for one pairing, giving up the furthest images if they cannot be held."""
+    def _follow(self, source: int, offsets: Floats) -> tuple[Floats, Floats]:
+        """The offsets and position of a source at its best for one pairing.
+
+        The furthest images are given up until the rest can be held within their match radius.
+        """
         own, start = self.objective.catalogue.slices[source], np.zeros_like(self.objective.catalogue.positions)
         start[:, own] = offsets
         while not np.isnan(start[0, own]).all():
             followed = self.objective.evaluate(self.point, IMAGE, self.objective.only(source), start)
             if followed.converged:
-                return followed.offsets[:, own], followed.sources[source]
+                start[:, own] = followed.offsets[:, own]
+                if not self._beyond_reach(start[:, own], own):
+                    return start[:, own], followed.sources[source]
             start[:, own.start + np.nanargmax(np.hypot(*start[:, own]))] = np.nan
-        return None
+        return start[:, own], np.full(2, np.nan)
+
+    def _beyond_reach(self, offsets: Floats, own: slice) -> bool:
+        return bool((np.hypot(*offsets) >= self.objective.match_radius[own]).any())
 
     def improve(self, source: int, offsets: Floats, position: Floats, poor: float) -> Floats:
         """The best offsets found for a source. If an image's chi2 stays above `poor`, other positions are tried."""
@@ -76,13 +84,16 @@ class Matcher:
                 return False
             paired = pair_images(self.objective, source, self.finder(x, y, self.weights[source]))[0]
             same = (np.nan_to_num(abs(paired - offsets), nan=1.0) < 1e-3) | (np.isnan(paired) & np.isnan(offsets))
-            if same.all() or not (followed := self._follow(source, paired)):
+            if same.all():
                 return False
+            followed = self._follow(source, paired)
             gain = image_costs(self.objective, offsets, own).sum() - image_costs(self.objective, followed[0], own).sum()
             if gain > _GAIN:
                 offsets, position = followed
             return bool(gain > _GAIN)
 
+        if self._beyond_reach(offsets, own):
+            offsets, position = self._follow(source, offsets)
         while attempt(*position):
             pass
         if np.isnan(offsets).any() or image_costs(self.objective, offsets, own).max() > poor:
@@ -91,7 +102,7 @@ class Matcher:
             moved = [attempt(x, y) for x, y in [linear, *self.back_projections(source).T]]
             while any(moved) and attempt(*position):
                 pass
-        return np.where(np.hypot(*offsets) < self.objective.match_radius[own], offsets, np.nan)
+        return offsets
 
 
 def _rematch(objective: Objective, solution: Solution, sources: Mask, verify: bool) -> Floats:
@@ -124,8 +135,6 @@ def fit_images(
     offsets = _rematch(objective, solution, sources, False)
     for _ in range(_MAX_ROUNDS):
         solution = objective.minimise(solution.point, IMAGE, sources, held=held, offsets=offsets)
-        if solution.chi2 == np.inf:
-            return solution
         offsets = _rematch(objective, solution, sources, verify)
         if np.array_equal(offsets, solution.offsets, equal_nan=True):
             return solution

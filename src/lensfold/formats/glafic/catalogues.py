@@ -17,7 +17,7 @@ _UNSUPPORTED = {4: "fluxes", 6: "time delays", 7: "parities"}
 
 
 def read_observations(path: Path, n_points: int) -> ImageCatalogue:
-    """Each source is named by its number. Its `z` is the mean of its Gaussian prior, where it has one."""
+    """Each source is named by its number."""
     sources: dict[str, Source] = {}
     images, lines = [], iter(content_lines(path))
     for heading in lines:
@@ -25,8 +25,8 @@ def read_observations(path: Path, n_points: int) -> ImageCatalogue:
         count = heading.integer(1, 0, MAX_IMAGES, "the number of images")
         if name in sources:
             raise heading.error(f"duplicate source {name}, first given on {sources[name].place}")
-        z, z_err = heading.numbers(2, 2) if len(heading.words) > 3 else (0.0, 0.0)
-        sources[name] = Source(name, z if z_err > 0 else None, max(z_err, 0.0), place=heading.place)
+        z, z_err = (heading.number_at(k) if k < len(heading.words) else 0.0 for k in (2, 3))
+        sources[name] = Source(name, z if z > 0 else None, max(z_err, 0.0), place=heading.place)
         if len(rows := list(islice(lines, count))) < count:
             raise heading.error(f"source {name} has {len(rows)} of its {count} images; is the file cut off?")
         for number, row in enumerate(rows, 1):

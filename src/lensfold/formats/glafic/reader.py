@@ -112,8 +112,10 @@ def _sources(script: Script, catalogue: ImageCatalogue) -> Table:
             raise entry.line.error(
                 f"source {source.name} at z = {entry.values[0]:g} is not behind the lens at z = {z_lens:g}"
             )
+        if source.z and not source.z_err and abs(source.z - entry.values[0]) > 1e-4:
+            raise entry.line.error(f"source {source.name} has z = {source.z:g} in the obs file, {source.place}")
         z: Table = {"start": entry.values[0], "fixed": not entry.flags[0]}
-        sources[source.name] = {"z": z | ({"normal": (source.z, source.z_err)} if source.z_err else {})}
+        sources[source.name] = {"z": z | ({"normal": (source.z, source.z_err)} if source.z and source.z_err else {})}
     return sources
 
 
