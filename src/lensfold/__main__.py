@@ -1,5 +1,5 @@
 """`python -m lensfold` is the lensfold command."""
 
-from lensfold.cli.main import app
+from lensfold.cli.main import run
 
-app(prog_name="lensfold")
+run()

@@ -51,7 +51,7 @@ def make_folds(model: Model, redshifts: Floats, grouping: Grouping) -> tuple[lis
     keys: list[object] = list(range(len(sources)))
     if grouping == "auto":
         first = {s: knot[0] for knot in knots for s in knot}
-        keys = [source.group or first.get(s, s) for s, source in enumerate(sources)]
+        keys = [source.group.casefold() or first.get(s, s) for s, source in enumerate(sources)]
     folds: dict[object, list[int]] = {}
     for s, key in enumerate(keys):
         folds.setdefault(key, []).append(s)

@@ -1,5 +1,7 @@
 """The command's entry point."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -23,3 +25,10 @@ def main(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Model galaxy clusters as gravitational lenses, and test the models by prediction."""
+
+
+def run() -> None:
+    """The console script. Collecting cycles while the libraries load, and again at exit, would cost a second."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    app(prog_name="lensfold")

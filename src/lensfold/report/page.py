@@ -34,8 +34,8 @@ def render(template: str, **context: Any) -> str:
 
 def strong_lensing_figures(fit: Fit, jackknife: Jackknife | None, runner: Runner) -> dict[str, str]:
     """The figures of a fit's report, by name."""
-    sky = Figure(figsize=(9, 7.5))
-    plot_images(sky.add_axes((0.08, 0.07, 0.9, 0.85)), fit, jackknife, runner)
+    sky = Figure(figsize=(9, 8.5))
+    plot_images(sky.add_axes((0.08, 0.06, 0.9, 0.87)), fit, jackknife, runner)
     figures = {"sky": _embedded(sky)}
     if jackknife:
         histograms = Figure(figsize=(9, 3.3))

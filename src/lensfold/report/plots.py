@@ -19,11 +19,8 @@ def plot_images(axis: Axes, fit: Fit, jackknife: Jackknife | None = None, runner
     """Critical curves with the observed images, and the fitted ones or, given a jackknife, the held-out ones."""
     observed = fit.model.images.positions
     centre = (observed.min(axis=1) + observed.max(axis=1)) / 2
-    half = (
-        np.maximum(np.ptp(observed, axis=1) / 2, 0.3 * np.ptp(observed, axis=1).max())
-        + 0.12 * np.ptp(observed, axis=1).max()
-    )
-    extent = centre[0] - half[0], centre[0] + half[0], centre[1] - half[1], centre[1] + half[1]
+    half = 0.65 * np.ptp(observed, axis=1).max()
+    extent = centre[0] - half, centre[0] + half, centre[1] - half, centre[1] + half
     z = float(np.median([source.z for source in fit.sources]))
     curves = fit.lens.critical_curves(z, extent, 400, runner)
     axis.add_collection(
@@ -51,7 +48,7 @@ def plot_images(axis: Axes, fit: Fit, jackknife: Jackknife | None = None, runner
             ms=8,
             label="predicted, unseen",
         )
-    _label_images(axis, fit, 2 * half.max())
+    _label_images(axis, fit, 2 * half)
     axis.set(xlim=extent[:2], ylim=extent[2:], aspect="equal", xlabel="x (arcsec, west)", ylabel="y (arcsec, north)")
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), ncols=3, frameon=False, fontsize=9)
 

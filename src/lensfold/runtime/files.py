@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,12 +22,12 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines of a text file in any encoding."""
+    """The lines of a text file in UTF-8, UTF-16 or Windows-1252."""
     with reading(path):
-        text = charset_normalizer.from_path(path, threshold=1.0).best()
+        text = charset_normalizer.from_path(path, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise InputError("is not a text file", path)
-    return str(text).splitlines()
+    return unicodedata.normalize("NFC", str(text)).splitlines()
 
 
 def file_hash(path: Path) -> str:

@@ -1,0 +1,46 @@
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import EXAMPLES, ROOT
+from typer.testing import CliRunner
+
+import lensfold
+from lensfold.cli.main import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```" in page.read_text(encoding="utf-8")], ids=lambda p: p.name
+)
+def test_snippets_and_commands_run(page, tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    shutil.copy(EXAMPLES / "macs0647" / "images_hst.csv", tmp_path / "images.csv")
+    shutil.copy(EXAMPLES / "simulated" / "members.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {})
+    for text in blocks(page, "toml"):
+        (tmp_path / "snippet.toml").write_text(text)
+        lensfold.load("snippet.toml")
+    for command in re.findall(r"\blensfold (.*)", "".join(blocks(page, "sh")).replace("\\\n", "")):
+        assert CliRunner().invoke(app, shlex.split(command)).exit_code == 0, command
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), flags=re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+
+
+def test_ci_runs_the_readmes_test_command():
+    assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci" / "run").read_text()
