@@ -17,6 +17,12 @@ class Frame:
     ra: float
     dec: float
 
+    @classmethod
+    def around(cls, ra: Floats, dec: Floats) -> "Frame":
+        """Centred on the mean direction of some points."""
+        longitude, latitude = erfa.c2s(erfa.s2c(np.radians(ra), np.radians(dec)).mean(axis=0))
+        return cls(round(float(np.degrees(longitude)) % 360, 6), round(float(np.degrees(latitude)), 6))
+
     def offsets(self, ra: ArrayLike, dec: ArrayLike) -> Floats:
         """Rows of x and y. Points on the far side of the sky are NaN."""
         east, north, status = erfa.ufunc.tpxes(np.radians(ra), np.radians(dec), *np.radians([self.ra, self.dec]))

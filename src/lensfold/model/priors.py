@@ -61,7 +61,8 @@ def resolve_prior(parameter: Parameter, spec: ParameterSpec | None) -> Prior:
         raise InputError(f"the start {start:g} is outside {origin}, {lower:g} to {upper:g}")
     gaussian = (math.log10(spec.log_normal[0]), spec.log_normal[1]) if spec.log_normal else spec.normal
     limits = (start, start) if spec.fixed else (lower, upper)
-    return Prior(start, *limits, gaussian, bool(spec.log_normal), bool(spec.log_uniform))
+    log_uniform = bool(spec.log_uniform) or (parameter.scale == "log" and not bounds and not bell)
+    return Prior(start, *limits, gaussian, bool(spec.log_normal), log_uniform)
 
 
 def redshift_prior(source: Source, spec: ParameterSpec | None, z_lens: float) -> Prior:

@@ -43,26 +43,36 @@ def _call_kernel(context: Any, address: Any, values: Any, size: Any, tile: Any, 
 
 
 @inner
+def load_tile(lens: PackedLens, first: int, last: int, points: Floats, start: int, end: int, with_potential: int) -> int:
+    """Put in the tile the sum of the components first to last - 1, at as many points from `start` as fit.
+
+    Return the number of those points.
+    """
+    tile, used = lens.tile, min(WIDTH, end - start)
+    padded = (used + LANES - 1) // LANES * LANES
+    for i in range(used):
+        tile[X + i], tile[Y + i] = points[0, np.uint64(start + i)], points[1, np.uint64(start + i)]
+    for i in range(used, padded):
+        tile[X + i], tile[Y + i] = tile[X], tile[Y]
+    for row in range(FIELD_ROWS + 1):
+        for i in range(padded):
+            tile[np.uint64(ALPHA_X + row * WIDTH + i)] = 0.0
+    for k in range(first, last):
+        values, size = lens.values[lens.bounds[k] :].ctypes.data, lens.bounds[k + 1] - lens.bounds[k]
+        _call_kernel(lens.kernels[k], values, size, tile.ctypes.data, padded, with_potential)
+    return used
+
+
+@inner
 def sum_components(
     lens: PackedLens, first: int, last: int, points: Floats, begin: int, end: int, field: Floats
 ) -> None:
     """Fill the columns begin to end - 1 of `field` with the sum of the components first to last - 1."""
-    tile, rows = lens.tile, field.shape[0]
     for start in range(begin, end, WIDTH):
-        used = min(WIDTH, end - start)
-        padded = (used + LANES - 1) // LANES * LANES
-        for i in range(padded):
-            tile[X + i] = points[0, start + min(i, used - 1)]
-            tile[Y + i] = points[1, start + min(i, used - 1)]
-        for row in range(FIELD_ROWS + 1):
-            for i in range(padded):
-                tile[np.uint64(ALPHA_X + row * WIDTH + i)] = 0.0
-        for k in range(first, last):
-            values, size = lens.values[lens.bounds[k] :].ctypes.data, lens.bounds[k + 1] - lens.bounds[k]
-            _call_kernel(lens.kernels[k], values, size, tile.ctypes.data, padded, rows - FIELD_ROWS)
-        for row in range(rows):
+        used = load_tile(lens, first, last, points, start, end, len(field) - FIELD_ROWS)
+        for row in range(len(field)):
             for i in range(used):
-                field[row, np.uint64(start + i)] = tile[np.uint64(ALPHA_X + row * WIDTH + i)]
+                field[row, np.uint64(start + i)] = lens.tile[np.uint64(ALPHA_X + row * WIDTH + i)]
 
 
 @inlined

@@ -9,37 +9,27 @@ from dataclasses import replace
 
 from lensfold.cosmology.plane import Plane
 from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Profile
-from lensfold.profiles.elementary import fit_atan_ratio, halve_angle, log, polynomial, rational
+from lensfold.profiles.elementary import fit_atan_ratio, log, polynomial, rational
 from lensfold.profiles.nfw import CONCENTRATION, MASS, halo_constants, halo_cusp, halo_scales
-from lensfold.profiles.tile import POTENTIAL, TINY_AREA, add_rotated, along_axes, major_axis
+from lensfold.profiles.tile import POTENTIAL, SCRATCH, TINY_AREA, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
 from lensfold.runtime.compilation import inlined
 from lensfold.runtime.errors import InputError, unknown
 
-_ATAN_RATIO = fit_atan_ratio(1.09, 3)
 _RADII = ("geometric", "quadratic")
-_NEAR_SCALE_RADIUS = tuple((-1) ** k / (2 * k + 3) for k in reversed(range(9)))
+_ATAN_RATIO, _ATANH_RATIO = fit_atan_ratio(2**0.5, 4), fit_atan_ratio((8 / 9) ** 0.5, 2)
+_NEAR_SCALE_RADIUS = tuple((-1) ** k / (2 * k + 3) for k in reversed(range(7)))
+_NEAR = 0.05  # in x^2 - 1, where that series takes over
+_U, _V, _SQUARE, _ROOT, _LOG_HALF, _HALVED, _ANGLE, _ = SCRATCH
 
 
 @inlined
-def round_halo(square: float) -> tuple[float, float, float]:
-    """Potential, mean convergence inside and convergence, at x^2 = square, over 4 rho_s r_s / Sigma_crit."""
-    w = square - 1
-    root = math.sqrt(abs(w))
-    log_half = 0.5 * log(0.25 * square)
-    # Inside the scale radius, F = (excess - ln(x / 2)) / root. Written so, nothing cancels at small x.
-    deficit = square / (1 + root)
-    excess = log(0.5 + 0.5 * root) if square > 1e-4 else -deficit * (0.5 + deficit * (0.125 + deficit / 24))
-    first, reduced = halve_angle(abs(w))
-    second, reduced = halve_angle(reduced)
-    f = first * second * rational(_ATAN_RATIO, reduced) if w > 0 else (excess - log_half) / root
-    near = abs(w) < 0.05
-    twice_kappa = polynomial(_NEAR_SCALE_RADIUS, w) if near else (1 - f) / w
-    f = 1 - w * twice_kappa if near else f
-    deep = w <= -0.05
-    enclosed = (excess - deficit * log_half) / root if deep else f + log_half
-    potential = excess * (log_half - 0.5 * excess) if deep else 0.5 * (w * f * f + log_half * log_half)
-    return potential, enclosed / square, 0.5 * twice_kappa
+def _angle(square: float, root: float, halved: float) -> float:
+    """Outside the scale radius F(x), and inside it F(x) root + ln(x / 2), which does not cancel at small x."""
+    inside = square < 1
+    t = (square if inside else root) * halved
+    above = polynomial(_ATANH_RATIO[0], -t * t) * -t if inside else polynomial(_ATAN_RATIO[0], t * t) * halved
+    return 2 * above / (polynomial(_ATANH_RATIO[1], -t * t) if inside else polynomial(_ATAN_RATIO[1], t * t))
 
 
 def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
@@ -48,14 +38,34 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
     cos, sin = major_axis(values[5])
     across = 2 / (1 + q * q) if quadratic else 1 / q
     along = q * q * across
+    # Short loops overlap their roots and divisions better than one long one. `square` is x^2 = (r / r_s)^2.
     for i in range(count):
         u, v = along_axes(tile, i, x, y, cos / radius, sin / radius)
-        du, dv = along * u, across * v
-        square = du * u + dv * v + TINY_AREA
-        potential, mean, kappa = round_halo(square)
-        slope, bend = density * mean, 2 * density * (kappa - mean) / square
-        psi_uu, psi_vv = slope * along + bend * du * du, slope * across + bend * dv * dv
-        add_rotated(tile, i, cos, sin, (radius * slope * du, radius * slope * dv, psi_uu, psi_vv, bend * du * dv))
+        tile[_U + i], tile[_V + i] = along * u, across * v
+        tile[_SQUARE + i] = square = along * u * u + across * v * v + TINY_AREA
+        tile[_ROOT + i] = root = math.sqrt(abs(square - 1))
+        tile[_HALVED + i] = 1 / ((1 + root) * (3 + root) if square < 1 else 1 + math.sqrt(square))
+    for i in range(count):
+        tile[_LOG_HALF + i] = 0.5 * log(0.25 * tile[_SQUARE + i])
+    for i in range(count):
+        tile[_ANGLE + i] = _angle(tile[_SQUARE + i], tile[_ROOT + i], tile[_HALVED + i])
+    for i in range(count):
+        square, root, log_half, angle = tile[_SQUARE + i], tile[_ROOT + i], tile[_LOG_HALF + i], tile[_ANGLE + i]
+        w, by_w = square - 1, 1 / (square - 1)
+        f = angle if w > 0 else (log_half - angle) * root * by_w
+        twice_kappa = polynomial(_NEAR_SCALE_RADIUS, w) if abs(w) < _NEAR else (1 - f) * by_w
+        deep = (square * tile[_HALVED + i] * (3 + root) * log_half - angle) * root * by_w
+        # These two rows now take the mass enclosed and twice the convergence.
+        tile[_ROOT + i], tile[_HALVED + i] = deep if w <= -_NEAR else 1 - w * twice_kappa + log_half, twice_kappa
+    for i in range(count):
+        u, v, by_square = tile[_U + i], tile[_V + i], 1 / tile[_SQUARE + i]
+        slope = density * tile[_ROOT + i] * by_square
+        bend = (density * tile[_HALVED + i] - 2 * slope) * by_square
+        field = radius * slope * u, radius * slope * v, slope * along + bend * u * u, slope * across + bend * v * v, bend * u * v
+        add_rotated(tile, i, cos, sin, field)
+    for i in range(count if with_potential else 0):
+        w, log_half, angle = tile[_SQUARE + i] - 1, tile[_LOG_HALF + i], tile[_ANGLE + i]
+        potential = angle * (log_half - 0.5 * angle) if w < 0 else 0.5 * (w * angle * angle + log_half * log_half)
         tile[POTENTIAL + i] += density * radius * radius * potential
 
 

@@ -8,3 +8,13 @@ Placement = Literal["fit", "mean"]
 HeldOutRedshift = Literal["fit", "catalogue"]
 
 DEFAULT_STARTS = 32
+
+Method = Literal["halos", "maxent", "ks"]
+Shape = Literal["ellipticity", "distortion"]
+XAxis = Literal["west", "east"]
+
+DEFAULT_HALOS = (0, 5)
+DEFAULT_PROFILE = "nfw_potential"
+DEFAULT_EVIDENCE_ERROR = 0.1
+DEFAULT_PIXELS = 128
+DEFAULT_APERTURE = 30.0  # arcsec

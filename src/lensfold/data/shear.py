@@ -1,0 +1,60 @@
+"""Galaxy shapes for weak lensing."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from lensfold.data.sky import Frame
+from lensfold.runtime.arrays import Floats, Mask
+
+
+@dataclass(frozen=True)
+class RedshiftDistribution:
+    """Redshifts, and the share of the sources at each."""
+
+    z: Floats
+    shares: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ShearCatalogue:
+    """Calibrated ellipticities (1 - q) / (1 + q), as rows of e1 and e2, at positions given as rows of x and y.
+
+    `intrinsic` and `observed` are each galaxy's variances, for one component, from its own shape and from
+    measuring it. `redshifts` has one for each galaxy, or is their distribution. Unless `oriented`, the sign of
+    e2 is still to be decided. `dropped` counts the rows that were left out, by reason.
+    """
+
+    positions: Floats
+    ellipticities: Floats
+    intrinsic: Floats
+    observed: Floats
+    redshifts: Floats | RedshiftDistribution
+    frame: Frame | None = None
+    oriented: bool = True
+    path: Path | None = None
+    inputs: dict[Path, str] = field(default_factory=dict)
+    dropped: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return self.positions.shape[1]
+
+    @property
+    def extent(self) -> tuple[float, float, float, float]:
+        """x from, x to, y from, y to."""
+        (left, bottom), (right, top) = self.positions.min(axis=1).tolist(), self.positions.max(axis=1).tolist()
+        return left, right, bottom, top
+
+    def mirrored_shapes(self) -> "ShearCatalogue":
+        """With e2 of the other sign."""
+        return replace(self, ellipticities=self.ellipticities * [[1], [-1]])
+
+    def without(self, rows: Mask, reason: str) -> "ShearCatalogue":
+        """Less some galaxies, which are counted in `dropped`."""
+        if not rows.any():
+            return self
+        columns = {name: getattr(self, name) for name in ("positions", "ellipticities", "intrinsic", "observed", "redshifts")}
+        kept = {name: np.ascontiguousarray(v[..., ~rows]) for name, v in columns.items() if isinstance(v, np.ndarray)}
+        return replace(self, dropped=self.dropped | {reason: int(rows.sum())}, **kept)  # type: ignore[arg-type]

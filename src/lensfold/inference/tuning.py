@@ -1,0 +1,39 @@
+"""Fitting the chains' moves to a sample of their target, so that nobody has to set a step size."""
+
+import numpy as np
+
+from lensfold.inference.chains import STEP, Chains, Target
+from lensfold.inference.mixture import memberships, prior_mixture, refit
+from lensfold.runtime.arrays import Floats
+
+_JUMP_SHARE = 0.25
+_SPARE_MEMBERS = 5  # of the mixture, beyond one for each component
+_ACCEPTANCE = 0.35
+_FIRM = 0.8  # how often a component that is far narrower than the prior reacts to another
+_NARROW = 6.0  # e-folds of prior volume, from which a member counts as firm
+
+
+def prior_target(most: int, size: int, jumps: bool) -> Target:
+    """The prior itself, and moves that draw from it."""
+    ones = np.ones((most, 1))
+    return Target(0.0, np.zeros(most + 1), prior_mixture(size), ones, ones, np.zeros(1), 0.7, _JUMP_SHARE * jumps)
+
+
+def retuned(target: Target, chains: Chains, sample: list[Floats], generator: np.random.Generator) -> Target:
+    """Moves that suit a `sample` of states for each n from 1, given how the last `chains` fared."""
+    components = [states.reshape(-1, states.shape[2]) for states in sample]
+    mixture = refit(target.mixture, np.concatenate(components), len(sample) + _SPARE_MEMBERS, generator)
+    # A birth should bring whatever states with one more component have more of.
+    numbers = np.array([memberships(mixture, points).mean(axis=0) * n for n, points in enumerate(components, 1)])
+    births = np.maximum(np.diff(numbers, axis=0, prepend=0), 0) + 0.15 * mixture.shares
+    births[1:, 0] += 0.1
+    births /= births.sum(axis=1, keepdims=True)
+    narrowing = mixture.log_heights - np.log(mixture.shares)
+    accepted = np.exp(np.minimum(chains.log_ratios[chains.kinds == STEP], 0)).mean()
+    return target._replace(
+        mixture=mixture,
+        births=births,
+        removable=births / (numbers + 0.2 * births),
+        firmness=_FIRM * np.clip((narrowing - _NARROW) / 4, 0, 1),
+        least_step=float(np.clip(target.least_step * np.exp(4 * (accepted - _ACCEPTANCE)), 1e-4, 0.7)),
+    )

@@ -1,0 +1,148 @@
+"""The shear likelihood of a changing set of halos. Each halo's field is kept, so a move computes only one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lensfold.inference.chains import Change, Chains, Target, run_chains
+from lensfold.likelihood.shear import ShearData, galaxy_term
+from lensfold.model.halo_prior import HaloPrior, Quantiles, place_halo
+from lensfold.optics.fields import PackedLens, load_tile
+from lensfold.profiles.tile import PSI_XX, PSI_XY, PSI_YY, WIDTH
+from lensfold.runtime.arrays import Floats, Integers
+from lensfold.runtime.compilation import ZERO, entry, inlined, inlined_sum, inner
+
+_TOTAL = -2  # in `HaloSet.fields`
+_SENSORS = 64
+_NUDGE = 1e-2
+
+
+class HaloSet(NamedTuple):
+    """One thread's working state."""
+
+    halo: PackedLens
+    quantiles: Quantiles
+    positions: Floats
+    galaxies: Floats
+    null_cost: float
+    fields: Floats  # kappa, gamma1 and gamma2 for each slot, then their sum, then zeros
+    reactions: Floats  # for each member of the mixture, the coordinates' response to a field at `sensors`
+    sensors: Integers  # the galaxies that matter most to each member
+
+
+@inner
+def _clear(halos: HaloSet) -> None:
+    for row in range(3):
+        for i in range(halos.fields.shape[2]):
+            halos.fields[_TOTAL, row, i] = 0.0
+
+
+@inner
+def _place(halos: HaloSet, slot: int, point: Floats) -> None:
+    field, tile, count = halos.fields[slot], halos.halo.tile, halos.galaxies.shape[1]
+    place_halo(halos.quantiles, point, halos.halo.values)
+    for start in range(0, count, WIDTH):
+        for i in range(load_tile(halos.halo, ZERO, ZERO + 1, halos.positions, start, count, ZERO)):
+            at = np.uint64(start + i)
+            field[0, at] = 0.5 * (tile[PSI_XX + i] + tile[PSI_YY + i])
+            field[1, at] = 0.5 * (tile[PSI_XX + i] - tile[PSI_YY + i])
+            field[2, at] = tile[PSI_XY + i]
+
+
+@inner
+def _react(halos: HaloSet, member: int, old: int, new: int, point: Floats) -> None:
+    for s, i in enumerate(halos.sensors[member]):
+        for row in range(3):
+            difference = halos.fields[new, row, i] - halos.fields[old, row, i]
+            for j in range(len(point)):
+                point[j] -= halos.reactions[member, s, row, j] * difference
+
+
+@inlined
+def _changed(fields: Floats, change: Change, row: int, i: int) -> float:
+    """A slot of -1 is the field of zeros."""
+    one, other = fields[change[1], row, i] - fields[change[0], row, i], fields[change[3], row, i] - fields[change[2], row, i]
+    return float(fields[_TOTAL, row, i] + one + other)
+
+
+@inlined_sum
+def _cost(galaxies: Floats, fields: Floats, change: Change) -> float:
+    cost = 0.0
+    for i in range(galaxies.shape[1]):
+        cost += galaxy_term(galaxies, i, _changed(fields, change, 0, i), _changed(fields, change, 1, i), _changed(fields, change, 2, i))[0]
+    return cost
+
+
+@inner
+def _score(halos: HaloSet, change: Change) -> float:
+    return halos.null_cost - _cost(halos.galaxies, halos.fields, change)
+
+
+@inner
+def _accept(halos: HaloSet, change: Change) -> None:
+    for row in range(3):
+        for i in range(halos.fields.shape[2]):
+            halos.fields[_TOTAL, row, i] = _changed(halos.fields, change, row, i)
+
+
+@entry
+def _run(halos: HaloSet, target: Target, chains: Chains) -> None:
+    run_chains(_clear, _place, _react, _score, _accept, halos, target, chains)
+
+
+@entry
+def log_likelihood(halos: HaloSet, points: Floats) -> float:
+    """Of halos at these rows of coordinates, all computed afresh, for samplers that move them all at once."""
+    none = ZERO - 1
+    _clear(halos)
+    for k in range(len(points)):
+        _place(halos, ZERO, points[k])
+        _accept(halos, (none, ZERO, none, none))
+    return _score(halos, (none, none, none, none))
+
+
+@dataclass(frozen=True)
+class HaloLikelihood:
+    """Shear data and a halo prior, as the `Components` that the annealer needs."""
+
+    data: ShearData
+    prior: HaloPrior
+
+    @property
+    def size(self) -> int:
+        """The coordinates of one halo."""
+        return self.prior.size
+
+    @cached_property
+    def _null_cost(self) -> float:
+        return self.data.null_cost
+
+    def workspace(self, most: int) -> HaloSet:
+        """Room for this many halos, none of which reacts to another."""
+        data, fields = self.data, np.zeros((most + 4, 3, len(self.data.catalogue)))
+        positions, still = np.ascontiguousarray(data.catalogue.positions), (np.empty((0, 0, 3, self.size)), np.empty((0, 0), np.int64))
+        return HaloSet(self.prior.halo.packed(), self.prior.quantiles, positions, data.galaxies, self._null_cost, fields, *still)
+
+    def run(self, target: Target, chains: Chains) -> None:
+        """Fill in the chains."""
+        halos, shape = self.workspace(chains.points.shape[2]), (len(target.firmness), min(_SENSORS, len(self.data.catalogue)))
+        halos = halos._replace(reactions=np.zeros((*shape, 3, self.size)), sensors=np.zeros(shape, np.int64))
+        for member in np.flatnonzero(target.firmness):
+            halos.sensors[member], halos.reactions[member] = self._reaction(halos, target, int(member))
+        _run(halos, target, chains)
+
+    def _reaction(self, halos: HaloSet, target: Target, member: int) -> tuple[Integers, Floats]:
+        """The least-squares shift by which a halo at a member's mean best cancels an added field."""
+        mean, factor = target.mixture.means[member], target.mixture.factors[member]
+        fields = []
+        for point in (mean, *(mean + _NUDGE * factor.T)):
+            log_likelihood(halos, point[None])
+            fields.append(halos.fields[0].copy())
+        slopes = (np.array(fields[1:]) - fields[0]) / _NUDGE  # along the member's own axes
+        pulls = np.einsum("abi,jbi->iaj", target.power * self.data.information(fields[0])[1], slopes)
+        worth = np.einsum("iaj,jai->i", pulls, slopes)
+        sensors = np.argsort(-worth)[: halos.sensors.shape[1]]
+        curvature = np.einsum("iaj,kai->jk", pulls[sensors], slopes[:, :, sensors]) + factor.T @ factor
+        return sensors, np.nan_to_num(pulls[sensors] @ np.linalg.inv(curvature) @ factor.T)

@@ -1,0 +1,107 @@
+"""The unbinned likelihood of galaxy shapes, given the reduced shear g (Marshall 2006, Sect. 2.1).
+
+Each component of an ellipticity is Gaussian about g, or about 1 / g* where |g| > 1, with the variance
+observed + intrinsic (1 - min(|g|^2, 1 / |g|^2))^2. Log-likelihoods are relative to that of no lens.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lensfold.cosmology.plane import Plane
+from lensfold.data.shear import RedshiftDistribution, ShearCatalogue
+from lensfold.optics.lens import Lens
+from lensfold.profiles.elementary import log
+from lensfold.runtime.arrays import Floats, floats
+from lensfold.runtime.compilation import entry, inlined
+from lensfold.runtime.errors import InputError
+
+# The rows of `ShearData.galaxies`.
+_E1, _E2, _INTRINSIC, _OBSERVED, _SHEAR_WEIGHT, _KAPPA_WEIGHT = range(6)
+_NUDGE = 1e-7
+
+
+@inlined
+def galaxy_term(galaxies: Floats, i: int, kappa: float, gamma1: float, gamma2: float) -> tuple[float, float, float, float]:
+    """A galaxy's cost (minus its log-likelihood), mean e1 and e2, and variance, given the field for D_ls/D_s = 1."""
+    gamma1, gamma2 = galaxies[_SHEAR_WEIGHT, i] * gamma1, galaxies[_SHEAR_WEIGHT, i] * gamma2
+    focus = 1 - galaxies[_KAPPA_WEIGHT, i] * kappa
+    shear, sheet = gamma1 * gamma1 + gamma2 * gamma2, focus * focus
+    inverse = 1 / (shear if shear > sheet else sheet)  # covers both g and 1 / g*
+    mean1, mean2, shrink = gamma1 * focus * inverse, gamma2 * focus * inverse, (shear - sheet) * inverse
+    variance = galaxies[_OBSERVED, i] + galaxies[_INTRINSIC, i] * shrink * shrink
+    miss1, miss2 = galaxies[_E1, i] - mean1, galaxies[_E2, i] - mean2
+    return 0.5 * (miss1 * miss1 + miss2 * miss2) / variance + log(variance), mean1, mean2, variance
+
+
+@entry
+def _fill_terms(galaxies: Floats, field: Floats, terms: Floats) -> None:
+    for i in range(galaxies.shape[1]):
+        terms[0, i], terms[1, i], terms[2, i], terms[3, i] = galaxy_term(galaxies, i, field[0, i], field[1, i], field[2, i])
+
+
+@dataclass(frozen=True, eq=False)
+class ShearData:
+    """A catalogue behind a lens plane. Maps show the convergence for `weight`, the sources' mean D_ls/D_s."""
+
+    catalogue: ShearCatalogue
+    plane: Plane
+    galaxies: Floats
+    weight: float
+
+    @classmethod
+    def build(cls, catalogue: ShearCatalogue, plane: Plane) -> "ShearData":
+        """Galaxies in front of the lens feel nothing, and so are left out."""
+        redshifts = catalogue.redshifts
+        if isinstance(redshifts, RedshiftDistribution):
+            # Seitz and Schneider (1997): g = <w> gamma / (1 - kappa <w^2> / <w>).
+            weights = plane.weight(redshifts.z)
+            shear = np.full(len(catalogue), redshifts.shares @ weights)
+            kappa = (redshifts.shares @ weights**2) / np.maximum(shear, 1e-300)
+        else:
+            nodes, inverse = np.unique(redshifts, return_inverse=True)
+            shear = kappa = np.concatenate([plane.weight(part) for part in np.array_split(nodes, 1 + len(nodes) // 10000)])[inverse]
+        if (behind := shear > 0).sum() < 2:
+            raise InputError(f"the sources are not behind the lens at z = {plane.redshift:g}", catalogue.path)
+        catalogue = catalogue.without(~behind, "in front of the lens")
+        # The tiny variance keeps the likelihood finite on a critical curve when shapes are measured exactly.
+        rows = [*catalogue.ellipticities, catalogue.intrinsic, catalogue.observed + 1e-8, shear[behind], kappa[behind]]
+        precision = 1 / (catalogue.intrinsic + catalogue.observed)
+        return cls(catalogue, plane, floats(rows), float(np.average(shear[behind], weights=precision)))
+
+    @property
+    def precision(self) -> Floats:
+        """Each galaxy's inverse variance without a lens."""
+        return 1 / (self.galaxies[_INTRINSIC] + self.galaxies[_OBSERVED])
+
+    @property
+    def response(self) -> Floats:
+        """Each galaxy's shear over that of the maps."""
+        return self.galaxies[_SHEAR_WEIGHT] / self.weight
+
+    @property
+    def null_cost(self) -> float:
+        """The sum of the galaxies' costs without a lens."""
+        return float(self.terms(np.zeros((3, len(self.catalogue))))[0].sum())
+
+    def terms(self, field: Floats) -> Floats:
+        """Rows of what `galaxy_term` gives, for rows of kappa, gamma1 and gamma2 at the galaxies."""
+        terms = np.empty((4, len(self.catalogue)))
+        _fill_terms(self.galaxies, floats(field), terms)
+        return terms
+
+    def information(self, field: Floats) -> tuple[Floats, Floats]:
+        """Each galaxy's gradient of the log-likelihood by kappa, gamma1 and gamma2, and its Fisher matrix."""
+        base = self.terms(field)
+        slopes = np.array([self.terms(field + _NUDGE * axis[:, None]) - base for axis in np.eye(3)]) / _NUDGE
+        scaled = slopes[:, 1:] / [np.sqrt(base[3]), np.sqrt(base[3]), base[3]]
+        return -slopes[:, 0], np.einsum("aki,bki->abi", scaled, scaled)
+
+    def terms_of(self, lens: Lens) -> Floats:
+        """The same for a lens."""
+        field = lens.weighted_field(self.catalogue.positions[0], self.catalogue.positions[1], 1.0)
+        return self.terms(np.array([field.kappa, field.gamma1, field.gamma2]))
+
+    def log_likelihood(self, lens: Lens) -> float:
+        """Of any lens in this plane."""
+        return self.null_cost - float(self.terms_of(lens)[0].sum())

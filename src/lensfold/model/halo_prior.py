@@ -1,0 +1,161 @@
+"""The prior of one weak-lensing halo, as a map from standard normal coordinates to a profile's parameters."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from lensfold.cosmology.plane import Plane
+from lensfold.model.priors import Prior, resolve_prior
+from lensfold.model.spec import validate_spec
+from lensfold.optics.lens import Lens
+from lensfold.profiles.base import AXIS_RATIO, CENTRE_X, Parameter
+from lensfold.profiles.registry import PROFILES
+from lensfold.runtime.arrays import Floats, Integers
+from lensfold.runtime.compilation import entry, inner
+from lensfold.runtime.errors import InputError, unknown
+
+HALO_PROFILES = [name for name, profile in PROFILES.items() if CENTRE_X in profile.parameters]
+
+_ELLIPTICITY = Parameter("ellipticity", "", (0, 0.98), (0, 0.6), 0.125)
+_NFW = {"mass": {"log_uniform": [1e13, 10**15.7]}, "concentration": {"log_normal": [3, 0.3]}}
+_ISOTHERMAL = {"sigma": {"log_uniform": [200, 2000]}, "core": {"uniform": [0, 30]}}
+_FLATTER = {"ellipticity": {"normal": [0.25, 0.1]}}  # a density is about twice as elliptical as its potential
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "nfw_potential": _NFW | {"ellipticity": {"normal": [0.125, 0.05]}},  # Marshall (2006)
+    "nfw": _NFW | _FLATTER,
+    "isothermal": _ISOTHERMAL | _FLATTER,
+    **{name: _ISOTHERMAL | _FLATTER | {"truncation": {"log_uniform": [40, 1000]}} for name in ("dpie", "pseudo_jaffe")},
+    "point_mass": {"mass": {"log_uniform": [1e12, 1e15]}},
+}
+_REACH, _NODES = 6.0, 2401
+
+
+class Quantiles(NamedTuple):
+    """For each free parameter, its slot in a halo's values and its value at evenly spaced coordinates.
+
+    If `polar`, the last two coordinates are a plane in which distance sets the shape and direction the angle.
+    """
+
+    slots: Integers
+    table: Floats
+    polar: bool
+
+
+@inner
+def place_halo(quantiles: Quantiles, point: Floats, values: Floats) -> None:
+    """Write the parameters at `point` into a halo's values."""
+    size = len(point)
+    for j in range(size):
+        coordinate = point[j]
+        if quantiles.polar and j == size - 1:
+            values[quantiles.slots[j]] = math.atan2(point[j], point[j - 1]) * (90 / math.pi)
+            break
+        if quantiles.polar and j == size - 2:
+            coordinate = math.sqrt(point[j] * point[j] + point[j + 1] * point[j + 1])
+        at = min(max((coordinate + _REACH) * ((_NODES - 1) / (2 * _REACH)), 0.0), _NODES - 1.001)
+        below, above = quantiles.table[j, int(at)], quantiles.table[j, int(at) + 1]
+        values[quantiles.slots[j]] = below + (at - int(at)) * (above - below)
+
+
+@entry
+def _place_halos(quantiles: Quantiles, points: Floats, values: Floats) -> None:
+    for i in range(len(points)):
+        place_halo(quantiles, points[i], values[i])
+
+
+def quantile(prior: Prior, share: Floats) -> Floats:
+    """The values below which these shares of a prior lie."""
+    logarithmic = prior.log_gaussian if prior.gaussian else prior.log_uniform
+    lower, upper = np.log10([prior.lower, prior.upper]) if logarithmic else (prior.lower, prior.upper)
+    if prior.gaussian:
+        mean, sigma = prior.gaussian
+        first, last = ndtr((np.array([lower, upper]) - mean) / sigma)
+        values = np.clip(mean + sigma * ndtri(first + share * (last - first)), lower, upper)
+    else:
+        values = lower + share * (upper - lower)
+    return 10**values if logarithmic else values
+
+
+@dataclass(frozen=True)
+class HaloPrior:
+    """One halo, as a lens that holds its fixed values, and the priors of its parameters by name."""
+
+    halo: Lens
+    priors: dict[str, Prior]
+    quantiles: Quantiles
+
+    @classmethod
+    def build(cls, plane: Plane, profile: str, extent: tuple[float, ...], stated: Mapping[str, Any]) -> "HaloPrior":
+        """`stated` replaces default priors, and sets options, in the words of a model file's component."""
+        if profile not in HALO_PROFILES:
+            raise InputError(unknown("halo profile", profile, HALO_PROFILES))
+        table = {"x": {"uniform": extent[:2]}, "y": {"uniform": extent[2:]}, **_DEFAULTS.get(profile, {})}
+        if "q" in stated:
+            table.pop("ellipticity", None)
+        table |= stated
+        if by_ellipticity := "ellipticity" in table:
+            if "q" in table:
+                raise InputError("give a prior on q or on the ellipticity, not both")
+            table["q"] = table.pop("ellipticity")
+        try:
+            component = validate_spec({"redshift": 1, "components": {"halo": {**table, "profile": profile}}}).components["halo"]
+        except InputError as error:
+            raise InputError(str(error).replace("components.halo", "prior", 1)) from None
+        priors, definitions = {}, PROFILES[profile].parameters
+        for definition in definitions:
+            spec = component.parameters.get(definition.name)
+            definition = _ELLIPTICITY if by_ellipticity and definition.name == "q" else definition
+            try:
+                if spec and spec.tie:
+                    raise InputError("a halo's parameters cannot be tied")
+                priors[definition.name] = resolve_prior(definition, spec)
+            except InputError as error:
+                raise InputError(str(error), place=f"prior.{definition.name}") from None
+        if "angle" in priors and math.isinf(priors["angle"].upper) and not priors["angle"].gaussian:
+            priors["angle"] = replace(priors["angle"], lower=-90.0, upper=90.0)
+        starts = {d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start for d, (name, p) in zip(definitions, priors.items(), strict=True)}
+        return cls(Lens.build(plane, [(PROFILES[profile], starts | component.options)]), priors, _tabulate(priors))
+
+    @property
+    def size(self) -> int:
+        """The number of free parameters."""
+        return len(self.quantiles.slots)
+
+    def values(self, points: Floats) -> Floats:
+        """For coordinates along the last axis, the halos' values, which begin with the profile's parameters."""
+        flat = np.ascontiguousarray(points.reshape(-1, self.size))
+        values = np.tile(self.halo.values, (len(flat), 1))
+        _place_halos(self.quantiles, flat, values)
+        return values.reshape(*points.shape[:-1], values.shape[1])
+
+    def lens(self, values: Floats) -> Lens:
+        """The sum of halos, given a row of values for each."""
+        bounds = np.arange(len(values) + 1) * len(self.halo.values)
+        return Lens(self.halo.plane, self.halo.profiles * len(values), bounds, values.flatten())
+
+
+def _axis_ratio(ellipticity: Any) -> Any:
+    return (1 - ellipticity) / (1 + ellipticity)
+
+
+def _tabulate(priors: dict[str, Prior]) -> Quantiles:
+    free = [name for name, prior in priors.items() if prior.free]
+    if not free:
+        raise InputError("a halo needs at least one free parameter")
+    shape = "ellipticity" if "ellipticity" in priors else AXIS_RATIO.name
+    angle = priors.get("angle")
+    polar = shape in free and angle is not None and angle.upper - angle.lower == 180 and not angle.gaussian
+    if polar:
+        free = [name for name in free if name not in (shape, "angle")] + [shape, "angle"]
+    coordinate, rows = np.linspace(-_REACH, _REACH, _NODES), []
+    for name in free:
+        share = ndtr(coordinate)
+        if polar and name == shape:  # round at the centre of the plane
+            share = -np.expm1(-(coordinate**2) / 2) if shape == "ellipticity" else np.exp(-(coordinate**2) / 2)
+        values = quantile(priors[name], share)
+        rows.append(_axis_ratio(values) if name == "ellipticity" else values)
+    return Quantiles(np.array([list(priors).index(name) for name in free]), np.array(rows), polar)
