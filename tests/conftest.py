@@ -6,7 +6,7 @@ import pytest
 from helpers import EXAMPLES, mock_model
 from hypothesis import settings
 
-from lensfold.api.warm_up import warm_up
+from lensfold.api.warm_up import warm_up_strong_lensing, warm_up_weak_lensing
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -14,7 +14,8 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def _compiled():
-    warm_up()
+    warm_up_strong_lensing()
+    warm_up_weak_lensing()
 
 
 @pytest.fixture(scope="session")

@@ -11,10 +11,17 @@ from lensfold.runtime.version import __version__
 
 if TYPE_CHECKING:
     from lensfold.analysis.mocks import add_noise, draw_sources, with_sigma
+    from lensfold.analysis.weak.mocks import mock_shear
+    from lensfold.api.map_result import MapResult
     from lensfold.api.results import FitResult, JackknifeResult
     from lensfold.api.strong_lensing import evaluate, fit, jackknife, load
+    from lensfold.api.weak_lensing import load_shear, mass_map
+    from lensfold.data.shear import ShearCatalogue
+    from lensfold.formats.fits_maps import read_convergence
+    from lensfold.formats.map_tables import shear_table
     from lensfold.model.model import Model
     from lensfold.optics.lens import Lens
+    from lensfold.report.map_plots import plot_evidence, plot_map
     from lensfold.report.plots import plot_images, plot_offsets
 
 __all__ = [
@@ -24,7 +31,9 @@ __all__ = [
     "JackknifeResult",
     "Lens",
     "LensfoldError",
+    "MapResult",
     "Model",
+    "ShearCatalogue",
     "__version__",
     "add_noise",
     "draw_sources",
@@ -32,13 +41,27 @@ __all__ = [
     "fit",
     "jackknife",
     "load",
+    "load_shear",
+    "mass_map",
+    "mock_shear",
+    "plot_evidence",
     "plot_images",
+    "plot_map",
     "plot_offsets",
+    "read_convergence",
+    "shear_table",
     "with_sigma",
 ]
 
 _HOMES = {
     "analysis.mocks": ("add_noise", "draw_sources", "with_sigma"),
+    "analysis.weak.mocks": ("mock_shear",),
+    "api.map_result": ("MapResult",),
+    "api.weak_lensing": ("load_shear", "mass_map"),
+    "data.shear": ("ShearCatalogue",),
+    "formats.fits_maps": ("read_convergence",),
+    "formats.map_tables": ("shear_table",),
+    "report.map_plots": ("plot_evidence", "plot_map"),
     "api.results": ("FitResult", "JackknifeResult"),
     "api.strong_lensing": ("evaluate", "fit", "jackknife", "load"),
     "model.model": ("Model",),

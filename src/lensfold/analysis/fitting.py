@@ -11,7 +11,7 @@ from lensfold.likelihood.positions import LINEAR
 from lensfold.model.model import Model
 from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import DEFAULT_STARTS, Likelihood
-from lensfold.runtime.errors import ConvergenceError, InputError
+from lensfold.runtime.errors import ConvergenceError, check_range
 from lensfold.runtime.executor import Runner, task_generator
 
 MAX_STARTS = 10000
@@ -61,8 +61,7 @@ def score_model(model: Model, likelihood: Likelihood) -> BestFit:
 
 def fit_model(model: Model, likelihood: Likelihood, starts: int, seed: int, runner: Runner) -> BestFit:
     """The best fit from the model's own start and `starts - 1` random ones. If none converges, more are tried."""
-    if not 1 <= starts <= MAX_STARTS:
-        raise InputError(f"starts must be from 1 to {MAX_STARTS}, not {starts}")
+    check_range("starts", starts, 1, MAX_STARTS)
     objective, generator = Objective(model), task_generator(seed, 0)
     own, sources = [objective.coordinates.start], objective.all_sources
     for extra in (starts - 1, 2 * DEFAULT_STARTS):

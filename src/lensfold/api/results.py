@@ -1,6 +1,5 @@
 """What the public functions return, and how it is stored."""
 
-from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from os import PathLike
@@ -10,27 +9,11 @@ from typing import TYPE_CHECKING, Any
 from lensfold.analysis.diagnostics import Fit
 from lensfold.analysis.jackknife import Jackknife
 from lensfold.analysis.verdict import Verdict, fit_notes, judge
-from lensfold.formats.result_folder import FORMAT_VERSION, write_result
+from lensfold.formats.result_folder import run_summary, write_result
 from lensfold.runtime.executor import running
-from lensfold.runtime.version import __version__
 
 if TYPE_CHECKING:
     from astropy.table import Table
-
-
-def run_summary(
-    command: str, path: Path | None, inputs: Iterable[tuple[Path, str]], seed: int, seconds: float
-) -> dict[str, Any]:
-    """The keys that every summary has."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "lensfold_version": __version__,
-        "command": command,
-        "input": str(path.resolve()) if path else None,
-        "inputs": {str(file): digest for file, digest in inputs},
-        "seed": seed,
-        "seconds": seconds,
-    }
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +30,7 @@ class FitResult(Fit):
     @property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return run_summary(self.command, self.model.path, self.model.inputs.items(), self.seed, self.seconds) | {
+        return run_summary(self.command, self.model.path, self.model.inputs, self.seed, self.seconds) | {
             "likelihood": self.likelihood,
             "chi2": self.chi2,
             "dof": self.dof,
@@ -80,10 +63,9 @@ class FitResult(Fit):
         summary, parts = self.summary, self._report_parts()
         with running(workers, executor) as runner:
             figures = strong_lensing_figures(self, parts["jackknife"], runner)
-        title = f"lensfold {self.command}" + (f": {self.model.path}" if self.model.path else "")
         files = {f"{name}.ecsv": ecsv_text(table) for name, table in self.tables.items()}
         files["report.html"] = render(
-            "strong_lensing.html", title=title, summary=summary, fit=self, figures=figures, **parts
+            "strong_lensing.html", self.command, self.model.path, summary=summary, fit=self, figures=figures, **parts
         )
         if self.command != "evaluate":
             files |= best_model_files(self)

@@ -11,7 +11,7 @@ from lensfold.analysis.diagnostics import describe
 from lensfold.analysis.fitting import fit_model, score_model
 from lensfold.analysis.jackknife import JackknifeSettings, run_jackknife
 from lensfold.api.results import FitResult, JackknifeResult
-from lensfold.api.warm_up import warm_up
+from lensfold.api.warm_up import warm_up_strong_lensing
 from lensfold.formats.models import read_model
 from lensfold.model.model import Model
 from lensfold.runtime.defaults import DEFAULT_STARTS, Grouping, HeldOutRedshift, Likelihood, Placement
@@ -33,7 +33,7 @@ def _prepare(source: ModelLike, likelihood: Likelihood | None) -> tuple[Model, L
     model = load(source)
     likelihood = check_choice("likelihood", likelihood or model.spec.likelihood, Likelihood)
     model.check_counts()
-    warm_up()
+    warm_up_strong_lensing()
     return model, likelihood
 
 

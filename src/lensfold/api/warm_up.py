@@ -1,29 +1,61 @@
 """Compiling, or loading, everything that any model needs, before the clock starts."""
 
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 
+import numpy as np
+
+from lensfold.cosmology.plane import Plane
 from lensfold.data.images import Image, ImageCatalogue, Source
+from lensfold.data.shear import ShearCatalogue
+from lensfold.inference.chains import chains_from
+from lensfold.inference.mixture import memberships
+from lensfold.inference.tuning import prior_target
+from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
 from lensfold.likelihood.objective import Objective
 from lensfold.likelihood.positions import LINEAR
+from lensfold.likelihood.shear import ShearData
+from lensfold.model.halo_prior import HaloPrior
 from lensfold.model.model import Model
 from lensfold.profiles.registry import PROFILES
 from lensfold.runtime.compilation import on_compile
+from lensfold.runtime.executor import task_generator
 from lensfold.runtime.progress import notify
 
 
-@cache
-def _announce() -> None:
-    notify("Compiling lensfold for this machine. This takes about half a minute, once, for all models.")
-
-
-@cache
-def warm_up() -> None:
-    """Run a toy model through every compiled function."""
-    with on_compile(_announce):
+@contextmanager
+def _announcing(kind: str) -> Iterator[None]:
+    """Load the profiles, and say so once if anything has to be compiled."""
+    message = (
+        f"Compiling lensfold's {kind} code for this machine. This takes about half a minute, once, for all models."
+    )
+    with on_compile(cache(partial(notify, message))):
         for profile in PROFILES.values():
             _ = profile.address
+        yield
+
+
+@cache
+def warm_up_strong_lensing() -> None:
+    """Run a toy model through every compiled function of a fit."""
+    with _announcing("strong-lensing"):
         toy = Model.from_dict({"redshift": 0.5, "components": {"toy": {"profile": "point_mass"}}})
         images = [Image("a", "1", 3.0, 0.0, 0.1), Image("b", "1", -2.0, 0.0, 0.1)]
         objective = Objective(toy.with_catalogue(ImageCatalogue.build([Source("1", 2.0)], images)))
         objective.evaluate(objective.coordinates.start, LINEAR, objective.all_sources)
         toy.lens.images(1.0, 0.0, 2.0)
+
+
+@cache
+def warm_up_weak_lensing() -> None:
+    """Run a toy catalogue through every compiled function of a map."""
+    with _announcing("weak-lensing"):
+        ones = np.ones(2)
+        data = ShearData.build(ShearCatalogue(np.eye(2), np.zeros((2, 2)), ones, ones, 2 * ones), Plane(0.5))
+        likelihood = HaloLikelihood(data, HaloPrior.build(data.plane, "point_mass", data.catalogue.extent, {}))
+        target, points = prior_target(1, likelihood.size, True), np.zeros((1, likelihood.size))
+        likelihood.run(target, chains_from(np.ones(1, np.int64), points[None], 1, 1, task_generator(0)))
+        log_likelihood(likelihood.workspace(1), points)
+        data.terms_of(likelihood.prior.lens(likelihood.prior.values(points)))
+        memberships(target.mixture, points)

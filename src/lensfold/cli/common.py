@@ -34,3 +34,8 @@ def output_folder(chosen: Path | None, input_file: Path, command: str, inputs: C
     folder = chosen or default_folder(input_file, command)
     check_folder(folder, ["report.html"], inputs)
     return folder
+
+
+def announce_report(folder: Path, seconds: float) -> None:
+    """The last line of every command."""
+    typer.echo(f"\nReport: {folder / 'report.html'} ({seconds:.2f} s of computation)")

@@ -7,11 +7,13 @@ from typing import Annotated
 import typer
 
 from lensfold.cli.strong_lensing import evaluate, fit, jackknife
+from lensfold.cli.weak_lensing import mass_map
 from lensfold.runtime.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (evaluate, fit, jackknife):
     app.command()(command)
+app.command("map")(mass_map)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import lensfold
-from lensfold.cli.common import Output, Seed, Workers, output_folder, reporting_errors
+from lensfold.cli.common import Output, Seed, Workers, announce_report, output_folder, reporting_errors
 from lensfold.runtime.defaults import DEFAULT_STARTS, Grouping, HeldOutRedshift, Likelihood, Placement
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A lensfold .toml file or a glafic .input file.")]
@@ -39,7 +39,7 @@ def _run(command: str, path: Path, output: Path | None, workers: int | None, opt
         typer.secho(found["verdict"], bold=True)
         for line in [*found["details"], f"Worst predicted sources: {', '.join(found['worst_sources'])}."]:
             typer.echo(f"- {line}")
-    typer.echo(f"\nReport: {folder / 'report.html'} ({result.seconds:.2f} s of computation)")
+    announce_report(folder, result.seconds)
 
 
 def evaluate(

@@ -48,6 +48,10 @@ class Plane:
         """The squared Einstein radius, in arcsec^2, of one solar mass for D_ls/D_s = 1."""
         return 4 * GRAVITATIONAL_CONSTANT / (SPEED_OF_LIGHT**2 * self.distance * ARCSECOND**2)
 
+    def critical_density(self, weight: float) -> float:
+        """Sigma_crit in solar masses for each square arcsec, for a source of this D_ls/D_s."""
+        return 1 / (np.pi * self.einstein_area * weight)
+
     def weight(self, z_source: ArrayLike) -> Floats:
         """D_ls / D_s."""
         return lensing_weight(self.cosmology, self.redshift, z_source)

@@ -55,6 +55,8 @@ class ShearCatalogue:
         """Less some galaxies, which are counted in `dropped`."""
         if not rows.any():
             return self
-        columns = {name: getattr(self, name) for name in ("positions", "ellipticities", "intrinsic", "observed", "redshifts")}
+        columns = {
+            name: getattr(self, name) for name in ("positions", "ellipticities", "intrinsic", "observed", "redshifts")
+        }
         kept = {name: np.ascontiguousarray(v[..., ~rows]) for name, v in columns.items() if isinstance(v, np.ndarray)}
         return replace(self, dropped=self.dropped | {reason: int(rows.sum())}, **kept)  # type: ignore[arg-type]

@@ -15,7 +15,7 @@ from lensfold.data.sheet import MAX_OFFSET, POSITION_ALIASES, Sheet
 from lensfold.data.sky import Frame
 from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import Shape, XAxis
-from lensfold.runtime.errors import InputError, check_choice
+from lensfold.runtime.errors import InputError, check_choice, check_range
 from lensfold.runtime.files import file_hash
 
 MAX_GALAXIES = 3_000_000
@@ -25,7 +25,10 @@ LARGEST_SHAPE = 4.0  # noise can take an ellipticity past 1, but not this far
 _ALIASES = POSITION_ALIASES | {
     "ra": (*POSITION_ALIASES["ra"], "xworld"),
     "dec": (*POSITION_ALIASES["dec"], "yworld"),
-    **{f"e{k}": tuple(f"{stem}{k}" for stem in ("e", "g", "gamma", "eps", "epsilon", "ell", "shear", "chi")) for k in "12"},
+    **{
+        f"e{k}": tuple(f"{stem}{k}" for stem in ("e", "g", "gamma", "eps", "epsilon", "ell", "shear", "chi"))
+        for k in "12"
+    },
     **{f"e{k}_err": tuple(f"{stem}{k}{end}" for stem in "eg" for end in ("err", "error", "sigma")) for k in "12"},
     "sigma": ("sigma", "sigmae", "eerr", "sigmaobs"),
     "weight": ("weight", "w", "wt", "weights"),
@@ -33,7 +36,14 @@ _ALIASES = POSITION_ALIASES | {
     "m": ("mbias", "biasm", "mcorr", "shearm"),  # a bare "m" may be a magnitude
     **{f"c{k}": (f"c{k}", f"cbias{k}", f"biasc{k}") for k in "12"},
 }
-_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "!=": operator.ne, "<": operator.lt, ">": operator.gt}
+_COMPARISONS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class ShearOptions:
     """How to read a shear catalogue. The documentation of `lensfold map` describes each."""
 
     z_source: float | None = None
-    nz: Path | str | None = None
+    nz: Path | None = None
     sigma_intrinsic: float | None = None
     sigma_obs: float | None = None
     x_axis: XAxis | None = None
@@ -56,10 +66,18 @@ class ShearOptions:
     def __post_init__(self) -> None:
         if self.z_source is not None and self.nz:
             raise InputError("give either one source redshift or a distribution, not both")
-        limits = {"z_source": (0, MAX_REDSHIFT), "sigma_intrinsic": (0, 1), "sigma_obs": (0, 10), "m": (-0.9, 9), "c1": (-1, 1), "c2": (-1, 1)}
+        limits = {
+            "z_source": (0, MAX_REDSHIFT),
+            "sigma_intrinsic": (0, 1),
+            "sigma_obs": (0, 10),
+            "m": (-0.9, 9),
+            "c1": (-1, 1),
+            "c2": (-1, 1),
+        }
         for name, (least, most) in limits.items():
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise InputError(f"{name} must be from {least:g} to {most:g}, not {value:g}")
+            check_range(name, getattr(self, name) or 0, least, most)
+        for name, angle, most in zip(("the centre's RA", "its Dec"), self.centre or (), (360, 90), strict=False):
+            check_range(name, angle, -most, most)
         if self.sigma_intrinsic == self.sigma_obs == 0:
             raise InputError("sigma_intrinsic and sigma_obs cannot both be 0")
         check_choice("x_axis", self.x_axis or "west", XAxis)
@@ -84,7 +102,9 @@ class _Rows:
     def column(self, key: str, least: float, most: float, unit: str | None = None) -> Floats:
         """A column. Rows outside the limits, as sentinels such as -99 are, have failed."""
         values = self.sheet.raw_numbers(key, unit)[0]
-        self.drop(~((values >= least) & (values <= most)), f"{self.sheet.require(key).heading} is missing or impossible")
+        self.drop(
+            ~((values >= least) & (values <= most)), f"{self.sheet.require(key).heading} is missing or impossible"
+        )
         return values
 
     def optional(self, key: str, least: float, most: float) -> Floats | None:
@@ -113,7 +133,13 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
         positions[0] *= 1 if sheet.on_sky else -1
     if not np.ptp(positions, axis=1).all():
         raise InputError("the galaxies cover no area", path)
-    errors = np.full(len(gain), options.sigma_obs) if options.sigma_obs is not None else errors if errors is None else errors[kept] * gain
+    errors = (
+        np.full(len(gain), options.sigma_obs)
+        if options.sigma_obs is not None
+        else errors
+        if errors is None
+        else errors[kept] * gain
+    )
     weights = weights if weights is None else weights[kept] / gain**2
     intrinsic, observed, note = shape_variances(positions, shapes, options.sigma_intrinsic, errors, weights)
     return ShearCatalogue(
@@ -125,7 +151,7 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
         frame,
         bool(options.x_axis) or not sheet.on_sky,
         path,
-        {file: file_hash(file) for file in (path, *([Path(options.nz)] if options.nz else []))},
+        {file: file_hash(file) for file in (path, *([options.nz] if options.nz else []))},
         rows.dropped,
         (note,) if note else (),
     )
@@ -186,7 +212,7 @@ def _calibrate(rows: _Rows, shapes: Floats, options: ShearOptions) -> tuple[Floa
 
 def _redshifts(rows: _Rows, options: ShearOptions) -> Floats | RedshiftDistribution:
     if options.nz:
-        return read_distribution(Path(options.nz))
+        return read_distribution(options.nz)
     if options.z_source is not None:
         return np.full(len(rows.kept), float(options.z_source))
     if not rows.sheet.find("z"):

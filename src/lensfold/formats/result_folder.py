@@ -9,9 +9,25 @@ from typing import Any
 
 from lensfold.runtime.errors import InputError
 from lensfold.runtime.files import replace_files
+from lensfold.runtime.version import __version__
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
+
+
+def run_summary(
+    command: str, path: Path | None, inputs: Mapping[Path, str], seed: int, seconds: float
+) -> dict[str, Any]:
+    """The keys that every summary has."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "lensfold_version": __version__,
+        "command": command,
+        "input": str(path.resolve()) if path else None,
+        "inputs": {str(file): digest for file, digest in inputs.items()},
+        "seed": seed,
+        "seconds": seconds,
+    }
 
 
 def _stored_summary(folder: Path) -> dict[str, Any]:

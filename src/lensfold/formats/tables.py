@@ -1,6 +1,7 @@
 """Results and catalogues as Astropy tables."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from io import StringIO
 from typing import Any
@@ -15,17 +16,21 @@ from lensfold.data.members import MEMBER_COLUMNS
 from lensfold.data.sky import Frame
 from lensfold.runtime.arrays import Floats
 
-_UNITS = dict.fromkeys(("x", "y", "dx", "dy", "sigma", "rms"), "arcsec") | {"delay": "d"}
-_UNITS |= dict.fromkeys(("ra", "dec", "angle"), "deg")
+_UNITS = dict.fromkeys(("x", "y", "dx", "dy", "sigma", "rms", "radius", "separation", "core", "truncation"), "arcsec")
+_UNITS |= dict.fromkeys(("ra", "dec", "angle"), "deg") | {"delay": "d", "mass": "solMass", "projected_mass": "solMass"}
 
 
-def _table(columns: dict[str, Any], frame: Frame | None = None) -> Table:
+def make_table(columns: Mapping[str, Any], frame: Frame | None = None, **units: str) -> Table:
+    """With the usual units, or those given, and with RA and Dec beside x and y if the frame is known."""
     if frame and "x" in columns:
-        columns["ra"], columns["dec"] = frame.sky(columns["x"], columns["y"])
-    return Table(columns, units={name: _UNITS[name] for name in columns if name in _UNITS})
+        columns = {**columns, **dict(zip(("ra", "dec"), frame.sky(columns["x"], columns["y"]), strict=True))}
+    stems = {name: re.sub("^halo_|_low$|_high$", "", name) for name in columns}
+    known = _UNITS | units
+    return Table(dict(columns), units={name: known[stem] for name, stem in stems.items() if stem in known})
 
 
-def _columns(kind: type, rows: Sequence[Any]) -> dict[str, Any]:
+def record_columns(kind: type, rows: Sequence[Any]) -> dict[str, Any]:
+    """The fields of some dataclass records as columns, which keep their types even without rows."""
     return {item.name: np.array([getattr(row, item.name) for row in rows], item.type) for item in fields(kind)}
 
 
@@ -33,10 +38,12 @@ def fit_tables(fit: Fit) -> dict[str, Table]:
     """The tables of a fit, by name."""
     frame, parameters = fit.model.frame, fit.model.parameters
     return {
-        "residuals": _table(_columns(ImageFit, fit.images) | {"missing": [i.missing for i in fit.images]}, frame),
-        "unseen": _table(_columns(UnseenImage, fit.unseen), frame),
-        "sources": _table(_columns(SourceFit, fit.sources), frame),
-        "parameters": _table(
+        "residuals": make_table(
+            record_columns(ImageFit, fit.images) | {"missing": [i.missing for i in fit.images]}, frame
+        ),
+        "unseen": make_table(record_columns(UnseenImage, fit.unseen), frame),
+        "sources": make_table(record_columns(SourceFit, fit.sources), frame),
+        "parameters": make_table(
             {
                 "name": list(parameters),
                 "value": [fit.parameters[name] for name in parameters],
@@ -50,7 +57,7 @@ def fit_tables(fit: Fit) -> dict[str, Table]:
 def jackknife_tables(jackknife: Jackknife, frame: Frame | None) -> dict[str, Table]:
     """The tables of a jackknife, by name."""
     images, folds = jackknife.images, jackknife.folds
-    offsets = _columns(HeldOutImage, images) | {"unmatched": [image.unmatched for image in images]}
+    offsets = record_columns(HeldOutImage, images) | {"unmatched": [image.unmatched for image in images]}
     offsets["studentised_x"], offsets["studentised_y"] = np.transpose([image.studentised for image in images])
     offsets["fold"] = [number for number, fold in enumerate(folds, 1) for _ in fold.images]
     by_fold: dict[str, Any] = {
@@ -62,16 +69,16 @@ def jackknife_tables(jackknife: Jackknife, frame: Frame | None) -> dict[str, Tab
     names = next(fold.parameters for fold in folds if not fold.failure)
     by_fold |= {name: [fold.parameters.get(name, np.nan) for fold in folds] for name in names}
     return {
-        "jackknife": _table(offsets, frame),
-        "jackknife_sources": _table(_columns(SourceScore, jackknife.ranking)),
-        "folds": _table(by_fold),
+        "jackknife": make_table(offsets, frame),
+        "jackknife_sources": make_table(record_columns(SourceScore, jackknife.ranking)),
+        "folds": make_table(by_fold),
     }
 
 
 def image_catalogue(catalogue: ImageCatalogue) -> Table:
     """A table that `read_images` reads back."""
     sources = [catalogue.sources[s] for s in catalogue.source_index]
-    return _table(
+    return make_table(
         {
             "id": [image.name for image in catalogue.images],
             "source": [source.name for source in sources],
@@ -87,7 +94,7 @@ def image_catalogue(catalogue: ImageCatalogue) -> Table:
 
 def member_catalogue(galaxies: Floats) -> Table:
     """A table that `read_members` reads back."""
-    return _table(dict(zip(MEMBER_COLUMNS, galaxies, strict=True)))
+    return make_table(dict(zip(MEMBER_COLUMNS, galaxies, strict=True)))
 
 
 def ecsv_text(table: Table) -> str:

@@ -16,6 +16,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from lensfold.inference.chains import BIRTH, DEATH, IDLE, Chains, Target, chains_from
+from lensfold.inference.mixture import refit, with_tails
 from lensfold.inference.tuning import prior_target, retuned
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.errors import ConvergenceError
@@ -25,7 +26,8 @@ _RECORDS = 16  # of each chain in a round
 _KEPT_SHARE = 0.6  # effective share of a population that survives one rise of the power
 _MAX_ROUNDS = 400
 _TUNING_ROUNDS = 4
-_MEASURING_ROUNDS = 8
+_MEASURING_ROUNDS = 6
+_SPARE_MEMBERS = 2  # of the mixture, beyond one for each component
 _CORRELATION = 4.0  # how many successive states are worth one independent one
 _DRIFT = 0.2  # variance added to each ln Z between rounds, for a population that lags behind its target
 
@@ -85,7 +87,10 @@ def _next_rise(strata: list[Floats], room: float) -> float:
 
     def surplus(log_rise: float) -> float:
         weights = np.exp(np.exp(log_rise) * shifted)
-        return float(np.mean(np.log(np.add.reduceat(weights, edges) ** 2 / np.add.reduceat(weights**2, edges) / sizes)) - np.log(_KEPT_SHARE))
+        return float(
+            np.mean(np.log(np.add.reduceat(weights, edges) ** 2 / np.add.reduceat(weights**2, edges) / sizes))
+            - np.log(_KEPT_SHARE)
+        )
 
     return room if surplus(np.log(room)) > 0 else float(np.exp(brentq(surplus, -80, np.log(room), xtol=0.01)))
 
@@ -109,14 +114,18 @@ def _resample(weights: Floats, count: int, generator: np.random.Generator) -> In
 class _Annealer:
     """The state of one run."""
 
-    def __init__(self, problem: Components, most: int, effort: int, generator: np.random.Generator, jumps: bool) -> None:
+    def __init__(
+        self, problem: Components, most: int, effort: int, generator: np.random.Generator, jumps: bool
+    ) -> None:
         self.problem, self.most, self.generator = problem, most, generator
-        self.width = _CHAINS * max(1, 4 // most) * math.ceil(effort**0.5)
-        self.stride = max(3, most + 1, problem.size // 2) * 8 // _CHAINS * effort // math.ceil(effort**0.5)
+        wider = math.ceil(effort**0.5)  # more effort buys both more chains and longer ones
+        self.width = _CHAINS * max(1, 4 // most) * wider
+        self.stride = max(3, most + 1, problem.size // 2) * effort // wider
         self.counts = np.repeat(np.arange(most + 1), self.width)
         self.points = generator.standard_normal((len(self.counts), most, problem.size))
         self.evidences, self.evaluations = _Evidences(most), 0
         self.target = prior_target(most, problem.size, jumps)
+        self.fitted = self.target.mixture
 
     def advance(self, records: int, stride: int) -> Chains:
         """Run every chain on from where it stands, and take in what its jumps say."""
@@ -125,7 +134,13 @@ class _Annealer:
         self.evaluations += int((chains.kinds != IDLE).sum() + self.counts.sum())
         self.counts, self.points = chains.counts[:, -1], chains.points[:, -1]
         links = range(self.most if self.target.power else 0)
-        ratios = [[chains.log_ratios[(chains.kinds == kind) & (chains.sizes == size)] for kind, size in ((BIRTH, n), (DEATH, n + 1))] for n in links]
+        ratios = [
+            [
+                chains.log_ratios[(chains.kinds == kind) & (chains.sizes == size)]
+                for kind, size in ((BIRTH, n), (DEATH, n + 1))
+            ]
+            for n in links
+        ]
         for n, measured in zip(links, starmap(_bridge, ratios), strict=True):
             if measured:
                 self.evidences.loosen(n, _DRIFT)
@@ -137,16 +152,17 @@ class _Annealer:
         starts, sample = [np.zeros((self.width, *self.points.shape[1:]))], []
         for n in range(1, self.most + 1):
             points = np.concatenate([chains.points[chains.counts == n] for chains in rounds])
-            weights, log_mean = _weights(np.concatenate([chains.log_likelihoods[chains.counts == n] for chains in rounds]), rise)
-            self.evidences.add(n, log_mean, 2 * _CORRELATION * (weights @ weights - 1 / len(weights)))
+            weights, log_mean = _weights(
+                np.concatenate([chains.log_likelihoods[chains.counts == n] for chains in rounds]), rise
+            )
+            self.evidences.add(n, log_mean, 2 * _CORRELATION * (float(weights @ weights) - 1 / len(weights)))
             starts.append(points[_resample(weights, self.width, self.generator)])
-            sample.append(points[_resample(weights, max(40 * self.width // (self.most + 1), 20) * _SAMPLE * 8 // _CHAINS, self.generator), :n])
+            rows = _resample(weights, max(80 * self.width // (self.most + 1), 40), self.generator)
+            sample.append(points[rows, :n].reshape(-1, self.problem.size))
         self.counts, self.points = np.repeat(np.arange(self.most + 1), self.width), np.concatenate(starts)
         power = 1.0 if rise == 1 - self.target.power else self.target.power + rise
-        self.target = retuned(self.target, rounds[-1], sample, self.generator)._replace(power=power)
-
-
-_SAMPLE = 2
+        self.fitted = refit(self.fitted, np.concatenate(sample), self.most + _SPARE_MEMBERS, self.generator)
+        self.target = retuned(self.target, rounds[-1], with_tails(self.fitted), sample)._replace(power=power)
 
 
 def anneal(problem: Components, most: int, effort: int, generator: np.random.Generator, jumps: bool = True) -> Run:
@@ -168,4 +184,6 @@ def anneal(problem: Components, most: int, effort: int, generator: np.random.Gen
     settling = run.advance(_RECORDS, run.stride)
     final = run.advance(2 * _RECORDS, run.stride * _MEASURING_ROUNDS // 2)
     draws = [(final if (final.counts == n).any() else settling) for n in range(most + 1)]
-    return Run(run.evidences.values, [chains.points[chains.counts == n, :n] for n, chains in enumerate(draws)], run.evaluations)
+    return Run(
+        run.evidences.values, [chains.points[chains.counts == n, :n] for n, chains in enumerate(draws)], run.evaluations
+    )

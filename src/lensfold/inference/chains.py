@@ -173,7 +173,13 @@ def run_chains(
                     log_ratio = -_log_birth_factor(target, state, n, k)
                 old, new = slots[k] if kind != BIRTH else none, slots[n] if kind != DEATH else none
                 if new >= 0:
-                    odds = target.births[n] if kind == BIRTH else state.memberships[old] if kind == STEP else mixture.shares
+                    odds = (
+                        target.births[n]
+                        if kind == BIRTH
+                        else state.memberships[old]
+                        if kind == STEP
+                        else mixture.shares
+                    )
                     m = _pick(odds, u[3])
                     step = target.least_step ** u[2] if kind == STEP else 1.0
                     draw_near(mixture, m, points[old], step, chains.normals[c, t], points[new])

@@ -13,6 +13,7 @@ from lensfold.runtime.compilation import entry, inner
 
 _LEAST_PRIOR_SHARE = 0.15
 _WIDENING = 1.1
+_TAIL_SHARE, _TAIL_TEMPERATURE = 0.3, 6.0
 _ITERATIONS = 8
 
 
@@ -108,3 +109,12 @@ def refit(mixture: Mixture, points: Floats, members: int, generator: np.random.G
         covariances += (4 * size / counts)[:, None, None] * covariances * np.eye(size) + 1e-14 * np.eye(size)
         shares = counts / max(len(points), counts.sum() / (1 - _LEAST_PRIOR_SHARE))
     return make_mixture(shares, means, _WIDENING**2 * covariances)
+
+
+def with_tails(mixture: Mixture) -> Mixture:
+    """With a hotter copy of each member, which reaches modes that the fit has missed."""
+    variances, axes = np.linalg.eigh(covariances := mixture.factors[1:] @ mixture.factors[1:].mT)
+    hotter = np.maximum(variances, 1 / (1 + (1 / variances - 1) / _TAIL_TEMPERATURE))
+    shares = np.outer([1 - _TAIL_SHARE, _TAIL_SHARE], mixture.shares[1:]).ravel()
+    covariances = np.concatenate([covariances, (axes * hotter[:, None]) @ axes.mT])
+    return make_mixture(shares, np.tile(mixture.means[1:], (2, 1)), covariances)

@@ -3,11 +3,10 @@
 import numpy as np
 
 from lensfold.inference.chains import STEP, Chains, Target
-from lensfold.inference.mixture import memberships, prior_mixture, refit
+from lensfold.inference.mixture import Mixture, memberships, prior_mixture
 from lensfold.runtime.arrays import Floats
 
 _JUMP_SHARE = 0.25
-_SPARE_MEMBERS = 5  # of the mixture, beyond one for each component
 _ACCEPTANCE = 0.35
 _FIRM = 0.8  # how often a component that is far narrower than the prior reacts to another
 _NARROW = 6.0  # e-folds of prior volume, from which a member counts as firm
@@ -19,10 +18,8 @@ def prior_target(most: int, size: int, jumps: bool) -> Target:
     return Target(0.0, np.zeros(most + 1), prior_mixture(size), ones, ones, np.zeros(1), 0.7, _JUMP_SHARE * jumps)
 
 
-def retuned(target: Target, chains: Chains, sample: list[Floats], generator: np.random.Generator) -> Target:
-    """Moves that suit a `sample` of states for each n from 1, given how the last `chains` fared."""
-    components = [states.reshape(-1, states.shape[2]) for states in sample]
-    mixture = refit(target.mixture, np.concatenate(components), len(sample) + _SPARE_MEMBERS, generator)
+def retuned(target: Target, chains: Chains, mixture: Mixture, components: list[Floats]) -> Target:
+    """Moves that suit a sample of the `components` of states of each n from 1, given how the last `chains` fared."""
     # A birth should bring whatever states with one more component have more of.
     numbers = np.array([memberships(mixture, points).mean(axis=0) * n for n, points in enumerate(components, 1)])
     births = np.maximum(np.diff(numbers, axis=0, prepend=0), 0) + 0.15 * mixture.shares

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lensfold.inference.chains import Change, Chains, Target, run_chains
+from lensfold.inference.chains import Chains, Change, Target, run_chains
 from lensfold.likelihood.shear import ShearData, galaxy_term
 from lensfold.model.halo_prior import HaloPrior, Quantiles, place_halo
 from lensfold.optics.fields import PackedLens, load_tile
@@ -63,7 +63,10 @@ def _react(halos: HaloSet, member: int, old: int, new: int, point: Floats) -> No
 @inlined
 def _changed(fields: Floats, change: Change, row: int, i: int) -> float:
     """A slot of -1 is the field of zeros."""
-    one, other = fields[change[1], row, i] - fields[change[0], row, i], fields[change[3], row, i] - fields[change[2], row, i]
+    one, other = (
+        fields[change[1], row, i] - fields[change[0], row, i],
+        fields[change[3], row, i] - fields[change[2], row, i],
+    )
     return float(fields[_TOTAL, row, i] + one + other)
 
 
@@ -71,7 +74,9 @@ def _changed(fields: Floats, change: Change, row: int, i: int) -> float:
 def _cost(galaxies: Floats, fields: Floats, change: Change) -> float:
     cost = 0.0
     for i in range(galaxies.shape[1]):
-        cost += galaxy_term(galaxies, i, _changed(fields, change, 0, i), _changed(fields, change, 1, i), _changed(fields, change, 2, i))[0]
+        cost += galaxy_term(
+            galaxies, i, _changed(fields, change, 0, i), _changed(fields, change, 1, i), _changed(fields, change, 2, i)
+        )[0]
     return cost
 
 
@@ -122,12 +127,20 @@ class HaloLikelihood:
     def workspace(self, most: int) -> HaloSet:
         """Room for this many halos, none of which reacts to another."""
         data, fields = self.data, np.zeros((most + 4, 3, len(self.data.catalogue)))
-        positions, still = np.ascontiguousarray(data.catalogue.positions), (np.empty((0, 0, 3, self.size)), np.empty((0, 0), np.int64))
-        return HaloSet(self.prior.halo.packed(), self.prior.quantiles, positions, data.galaxies, self._null_cost, fields, *still)
+        positions, still = (
+            np.ascontiguousarray(data.catalogue.positions),
+            (np.empty((0, 0, 3, self.size)), np.empty((0, 0), np.int64)),
+        )
+        return HaloSet(
+            self.prior.halo.packed(), self.prior.quantiles, positions, data.galaxies, self._null_cost, fields, *still
+        )
 
     def run(self, target: Target, chains: Chains) -> None:
         """Fill in the chains."""
-        halos, shape = self.workspace(chains.points.shape[2]), (len(target.firmness), min(_SENSORS, len(self.data.catalogue)))
+        halos, shape = (
+            self.workspace(chains.points.shape[2]),
+            (len(target.firmness), min(_SENSORS, len(self.data.catalogue))),
+        )
         halos = halos._replace(reactions=np.zeros((*shape, 3, self.size)), sensors=np.zeros(shape, np.int64))
         for member in np.flatnonzero(target.firmness):
             halos.sensors[member], halos.reactions[member] = self._reaction(halos, target, int(member))

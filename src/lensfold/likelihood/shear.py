@@ -22,7 +22,9 @@ _NUDGE = 1e-7
 
 
 @inlined
-def galaxy_term(galaxies: Floats, i: int, kappa: float, gamma1: float, gamma2: float) -> tuple[float, float, float, float]:
+def galaxy_term(
+    galaxies: Floats, i: int, kappa: float, gamma1: float, gamma2: float
+) -> tuple[float, float, float, float]:
     """A galaxy's cost (minus its log-likelihood), mean e1 and e2, and variance, given the field for D_ls/D_s = 1."""
     gamma1, gamma2 = galaxies[_SHEAR_WEIGHT, i] * gamma1, galaxies[_SHEAR_WEIGHT, i] * gamma2
     focus = 1 - galaxies[_KAPPA_WEIGHT, i] * kappa
@@ -37,7 +39,9 @@ def galaxy_term(galaxies: Floats, i: int, kappa: float, gamma1: float, gamma2: f
 @entry
 def _fill_terms(galaxies: Floats, field: Floats, terms: Floats) -> None:
     for i in range(galaxies.shape[1]):
-        terms[0, i], terms[1, i], terms[2, i], terms[3, i] = galaxy_term(galaxies, i, field[0, i], field[1, i], field[2, i])
+        terms[0, i], terms[1, i], terms[2, i], terms[3, i] = galaxy_term(
+            galaxies, i, field[0, i], field[1, i], field[2, i]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +64,9 @@ class ShearData:
             kappa = (redshifts.shares @ weights**2) / np.maximum(shear, 1e-300)
         else:
             nodes, inverse = np.unique(redshifts, return_inverse=True)
-            shear = kappa = np.concatenate([plane.weight(part) for part in np.array_split(nodes, 1 + len(nodes) // 10000)])[inverse]
+            shear = kappa = np.concatenate(
+                [plane.weight(part) for part in np.array_split(nodes, 1 + len(nodes) // 10000)]
+            )[inverse]
         if (behind := shear > 0).sum() < 2:
             raise InputError(f"the sources are not behind the lens at z = {plane.redshift:g}", catalogue.path)
         catalogue = catalogue.without(~behind, "in front of the lens")

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from lensfold.cosmology.plane import Plane
 from lensfold.model.priors import Prior, resolve_prior
-from lensfold.model.spec import validate_spec
+from lensfold.model.spec import ComponentSpec, validate
 from lensfold.optics.lens import Lens
 from lensfold.profiles.base import AXIS_RATIO, CENTRE_X, Parameter
 from lensfold.profiles.registry import PROFILES
@@ -101,10 +101,7 @@ class HaloPrior:
             if "q" in table:
                 raise InputError("give a prior on q or on the ellipticity, not both")
             table["q"] = table.pop("ellipticity")
-        try:
-            component = validate_spec({"redshift": 1, "components": {"halo": {**table, "profile": profile}}}).components["halo"]
-        except InputError as error:
-            raise InputError(str(error).replace("components.halo", "prior", 1)) from None
+        component = validate(ComponentSpec, {**table, "profile": profile}, place="prior")
         priors, definitions = {}, PROFILES[profile].parameters
         for definition in definitions:
             spec = component.parameters.get(definition.name)
@@ -117,7 +114,10 @@ class HaloPrior:
                 raise InputError(str(error), place=f"prior.{definition.name}") from None
         if "angle" in priors and math.isinf(priors["angle"].upper) and not priors["angle"].gaussian:
             priors["angle"] = replace(priors["angle"], lower=-90.0, upper=90.0)
-        starts = {d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start for d, (name, p) in zip(definitions, priors.items(), strict=True)}
+        starts = {
+            d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start
+            for d, (name, p) in zip(definitions, priors.items(), strict=True)
+        }
         return cls(Lens.build(plane, [(PROFILES[profile], starts | component.options)]), priors, _tabulate(priors))
 
     @property

@@ -13,7 +13,7 @@ from lensfold.data.images import ImageCatalogue, read_images
 from lensfold.data.members import read_members
 from lensfold.data.sky import Frame
 from lensfold.model.priors import Prior, redshift_prior, resolve_prior
-from lensfold.model.spec import ModelSpec, validate_spec
+from lensfold.model.spec import ModelSpec, validate
 from lensfold.optics.lens import Lens
 from lensfold.profiles.base import Parameter
 from lensfold.profiles.registry import PROFILES
@@ -63,7 +63,7 @@ class Model:
     @classmethod
     def from_dict(cls, table: Mapping[str, Any], path: Path | None = None) -> "Model":
         """From a model file's structure. Its catalogues are found beside `path`, or in the working folder."""
-        spec = validate_spec(table, path)
+        spec = validate(ModelSpec, table, path)
         folder, frame = path.parent if path else Path(), _frame(spec)
         files, catalogue, members = [path] if path else [], None, {}
         if spec.images:

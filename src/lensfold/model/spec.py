@@ -1,7 +1,7 @@
 """The model as its author states it. A TOML file is this structure, and other readers translate to it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_serializer, model_validator
 
@@ -38,6 +38,9 @@ class Spec(BaseModel):
     def expand(cls, table: Any) -> Any:
         """Spell out a short form."""
         return table
+
+
+AnySpec = TypeVar("AnySpec", bound=Spec)
 
 
 class ParameterSpec(Spec):
@@ -204,10 +207,10 @@ class ModelSpec(Spec):
         return definition
 
 
-def validate_spec(table: Mapping[str, Any], file: object = None) -> ModelSpec:
+def validate(kind: type[AnySpec], table: Any, file: object = None, place: str = "") -> AnySpec:
     """A checked specification, or one error for the first fault."""
     try:
-        return ModelSpec.model_validate(table)
+        return kind.model_validate(table)
     except ValidationError as errors:
         error = errors.errors()[0]
         keys = [str(key) for key in error["loc"] if key not in ("parameters", "options", "arguments")]
@@ -217,4 +220,4 @@ def validate_spec(table: Mapping[str, Any], file: object = None) -> ModelSpec:
             cause = "is missing"
         else:
             cause = f"{error['msg'].replace('Input should', 'must')}; got {error['input']!r}"
-        raise InputError(cause, file, ".".join(keys)) from None
+        raise InputError(cause, file, ".".join([place, *keys] if place else keys)) from None

@@ -43,7 +43,9 @@ def _call_kernel(context: Any, address: Any, values: Any, size: Any, tile: Any, 
 
 
 @inner
-def load_tile(lens: PackedLens, first: int, last: int, points: Floats, start: int, end: int, with_potential: int) -> int:
+def load_tile(
+    lens: PackedLens, first: int, last: int, points: Floats, start: int, end: int, with_potential: int
+) -> int:
     """Put in the tile the sum of the components first to last - 1, at as many points from `start` as fit.
 
     Return the number of those points.

@@ -116,7 +116,7 @@ class Lens:
     def cusps(self) -> Floats:
         """A row (x, y, largest deflection) for each narrow peak."""
         blocks = zip(self.profiles, self.bounds, self.bounds[1:], strict=False)
-        return np.vstack([profile.cusps(self.values[first:last]) for profile, first, last in blocks])
+        return np.vstack([np.empty((0, 3)), *(profile.cusps(self.values[a:b]) for profile, a, b in blocks)])
 
     def finder(self, landmarks: Floats) -> ImageFinder:
         """A solver of the lens equation, to be reused for many sources."""

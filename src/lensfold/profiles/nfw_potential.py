@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from lensfold.cosmology.plane import Plane
 from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Profile
-from lensfold.profiles.elementary import fit_atan_ratio, log, polynomial, rational
+from lensfold.profiles.elementary import fit_atan_ratio, log, polynomial
 from lensfold.profiles.nfw import CONCENTRATION, MASS, halo_constants, halo_cusp, halo_scales
 from lensfold.profiles.tile import POTENTIAL, SCRATCH, TINY_AREA, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
@@ -61,7 +61,13 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
         u, v, by_square = tile[_U + i], tile[_V + i], 1 / tile[_SQUARE + i]
         slope = density * tile[_ROOT + i] * by_square
         bend = (density * tile[_HALVED + i] - 2 * slope) * by_square
-        field = radius * slope * u, radius * slope * v, slope * along + bend * u * u, slope * across + bend * v * v, bend * u * v
+        field = (
+            radius * slope * u,
+            radius * slope * v,
+            slope * along + bend * u * u,
+            slope * across + bend * v * v,
+            bend * u * v,
+        )
         add_rotated(tile, i, cos, sin, field)
     for i in range(count if with_potential else 0):
         w, log_half, angle = tile[_SQUARE + i] - 1, tile[_LOG_HALF + i], tile[_ANGLE + i]

@@ -15,6 +15,11 @@ INK, BLUE, ORANGE, RED, GREY = "#222222", "#0072b2", "#e69f00", "#c1272d", "#999
 _MOST_LABELS = 120
 
 
+def label_sky(axis: Axes) -> None:
+    """Name the axes of the tangent plane."""
+    axis.set(xlabel="x (arcsec, west)", ylabel="y (arcsec, north)")
+
+
 def plot_images(axis: Axes, fit: Fit, jackknife: Jackknife | None = None, runner: Runner = SERIAL) -> None:
     """Critical curves with the observed images, and the fitted ones or, given a jackknife, the held-out ones."""
     observed = fit.model.images.positions
@@ -49,7 +54,8 @@ def plot_images(axis: Axes, fit: Fit, jackknife: Jackknife | None = None, runner
             label="predicted, unseen",
         )
     _label_images(axis, fit, 2 * half)
-    axis.set(xlim=extent[:2], ylim=extent[2:], aspect="equal", xlabel="x (arcsec, west)", ylabel="y (arcsec, north)")
+    axis.set(xlim=extent[:2], ylim=extent[2:], aspect="equal")
+    label_sky(axis)
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 1.0), ncols=3, frameon=False, fontsize=9)
 
 

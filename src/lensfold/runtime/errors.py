@@ -35,3 +35,9 @@ def check_choice(kind: str, value: Choice, literal: object) -> Choice:
     if value not in get_args(literal):
         raise InputError(unknown(kind, str(value), get_args(literal)))
     return value
+
+
+def check_range(name: str, value: float, least: float, most: float) -> None:
+    """Refuse a number outside its limits, or NaN."""
+    if not least <= value <= most:
+        raise InputError(f"{name} must be from {least:g} to {most:g}, not {value:g}")

@@ -10,7 +10,7 @@ from lensfold.formats.glafic.conventions import LENSES, Slot, Translation
 from lensfold.formats.glafic.lines import Line, content_lines
 from lensfold.formats.glafic.script import Entry, Script, read_script
 from lensfold.model.model import Model
-from lensfold.model.spec import validate_spec
+from lensfold.model.spec import ModelSpec, validate
 from lensfold.profiles.registry import PROFILES
 from lensfold.runtime.files import file_hash
 
@@ -38,7 +38,7 @@ def read_glafic(path: Path) -> Model:
                 path.parent / (script.settings["galfile"].word(1) if "galfile" in script.settings else "galfile.dat")
             )
             members[name] = read_galaxies(files[-1])
-    return Model.assemble(validate_spec(table, path), catalogue, members, path, {f: file_hash(f) for f in files})
+    return Model.assemble(validate(ModelSpec, table, path), catalogue, members, path, {f: file_hash(f) for f in files})
 
 
 def _settings(script: Script) -> Table:

@@ -1,0 +1,1 @@
+"""Mass maps from galaxy shapes."""

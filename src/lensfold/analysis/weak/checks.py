@@ -1,0 +1,45 @@
+"""Summaries of the shapes, and of what a map leaves of them."""
+
+import numpy as np
+
+from lensfold.analysis.weak.mass_map import MassMap
+from lensfold.runtime.arrays import Floats, floats
+
+
+def shear_profile(found: MassMap, x: float, y: float, bins: int = 10) -> dict[str, Floats]:
+    """Weighted mean tangential and cross ellipticity in rings about a point, with the map's prediction."""
+    catalogue, weights = found.data.catalogue, found.data.precision
+    offset = [1, 1j] @ catalogue.positions - (x + 1j * y)
+    radius = abs(offset)
+    edges = np.geomspace(np.quantile(radius, min(0.5, 12 / len(radius))), radius.max(), bins)
+    ring, turn = np.searchsorted(edges[:-1], radius), -np.exp(-2j * np.angle(offset))
+    measured, predicted = ([1, 1j] @ shapes * turn for shapes in (catalogue.ellipticities, found.predicted))
+    total = np.bincount(ring, weights)
+    columns = {"radius": radius, "tangential": measured.real, "cross": measured.imag, "predicted": predicted.real}
+    means: dict[str, Floats] = {
+        name: np.bincount(ring, weights * values)[total > 0] / total[total > 0] for name, values in columns.items()
+    }
+    return means | {"error": floats(total[total > 0] ** -0.5)}
+
+
+def correlation(positions: Floats, differences: Floats, weights: Floats, bins: int = 8) -> dict[str, Floats]:
+    """xi_+ of a difference between two sets of shapes (Marshall 2006, Eq. 13), with its shape-noise error."""
+    import treecorr
+
+    sides = np.ptp(positions, axis=1)
+    spacing = np.sqrt(sides.prod() / len(weights))
+    pairs = treecorr.GGCorrelation(
+        min_sep=min(spacing / 2, sides.max() / 10), max_sep=sides.max(), nbins=bins, bin_slop=0.3, num_threads=1
+    )
+    pairs.process(treecorr.Catalog(x=positions[0], y=positions[1], g1=differences[0], g2=differences[1], w=weights))
+    filled = pairs.npairs > 0
+    return {"separation": pairs.meanr[filled], "xi_plus": pairs.xip[filled], "error": np.sqrt(pairs.varxip[filled])}
+
+
+def residual_correlation(found: MassMap) -> dict[str, Floats]:
+    """That of the shapes less the map's prediction, which is zero for a perfect map, beside that of the shapes."""
+    catalogue, weights = found.data.catalogue, found.data.precision
+    shapes = correlation(catalogue.positions, catalogue.ellipticities, weights)["xi_plus"]
+    return correlation(catalogue.positions, catalogue.ellipticities - found.predicted, weights) | {
+        "xi_plus_of_shapes": shapes
+    }

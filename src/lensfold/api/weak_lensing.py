@@ -1,0 +1,145 @@
+"""Mass maps from galaxy shapes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from os import PathLike
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from lensfold.analysis.weak.apertures import Aperture
+from lensfold.analysis.weak.halo_map import halo_map
+from lensfold.analysis.weak.kaiser_squires import kaiser_squires_map
+from lensfold.analysis.weak.mass_map import MassMap
+from lensfold.analysis.weak.max_entropy import max_entropy_map
+from lensfold.analysis.weak.orientation import orient
+from lensfold.api.map_result import MapResult
+from lensfold.api.warm_up import warm_up_weak_lensing
+from lensfold.cosmology.plane import Plane
+from lensfold.data.shear import ShearCatalogue
+from lensfold.data.shear_reader import ShearOptions, read_shear
+from lensfold.likelihood.shear import ShearData
+from lensfold.model.halo_prior import HaloPrior
+from lensfold.model.spec import CosmologySpec, validate
+from lensfold.optics.grid import Grid
+from lensfold.runtime.defaults import (
+    DEFAULT_APERTURE,
+    DEFAULT_EVIDENCE_ERROR,
+    DEFAULT_HALOS,
+    DEFAULT_PIXELS,
+    DEFAULT_PROFILE,
+    Method,
+    Shape,
+    XAxis,
+)
+from lensfold.runtime.errors import InputError, check_choice, check_range
+from lensfold.runtime.executor import running
+
+MAX_HALOS = 40
+MAX_PIXELS = 1024
+
+
+def load_shear(
+    path: str | PathLike[str],
+    z_source: float | None = None,
+    *,
+    nz: str | PathLike[str] | None = None,
+    sigma_intrinsic: float | None = None,
+    sigma_obs: float | None = None,
+    x_axis: XAxis | None = None,
+    shape: Shape | None = None,
+    columns: Mapping[str, str] | None = None,
+    cuts: Sequence[str] = (),
+    m: float = 0.0,
+    c1: float = 0.0,
+    c2: float = 0.0,
+    centre: tuple[float, float] | None = None,
+) -> ShearCatalogue:
+    """Read, cut, calibrate and orient a shear catalogue. The keywords are the options of `lensfold map`."""
+    cuts = [cuts] if isinstance(cuts, str) else cuts
+    options = ShearOptions(
+        z_source,
+        Path(nz) if nz else None,
+        sigma_intrinsic,
+        sigma_obs,
+        x_axis,
+        shape,
+        columns or {},
+        cuts,
+        m,
+        c1,
+        c2,
+        centre,
+    )
+    return orient(read_shear(Path(path), options))
+
+
+def _halo_counts(halos: int | tuple[int, int]) -> range:
+    least, most = (halos, halos) if isinstance(halos, int) else halos
+    check_range("the largest number of halos", most, 1, MAX_HALOS)
+    check_range("the least number of halos", least, 0, most)
+    return range(least, most + 1)
+
+
+def mass_map(
+    shear: ShearCatalogue | str | PathLike[str],
+    z_lens: float,
+    z_source: float | None = None,
+    *,
+    method: Method = "halos",
+    halos: int | tuple[int, int] = DEFAULT_HALOS,
+    profile: str = DEFAULT_PROFILE,
+    priors: Mapping[str, Any] | None = None,
+    error: float = DEFAULT_EVIDENCE_ERROR,
+    fwhm: float | None = None,
+    pixels: int = DEFAULT_PIXELS,
+    radius: float = DEFAULT_APERTURE,
+    apertures: Sequence[tuple[float, float, float]] = (),
+    cosmology: Any = None,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> MapResult:
+    """Map the mass behind a catalogue's shapes. For a file that needs more than `z_source`, use `load_shear`.
+
+    `halos` is one number of halos, or the least and the most. `priors` replaces those of the halos' parameters,
+    written as in a model file, and `error` is the standard error wanted of ln Z. Each peak gets an aperture of
+    this `radius`; `apertures` adds others, as x, y and radius.
+    """
+    if isinstance(shear, ShearCatalogue) and z_source is not None:
+        raise InputError("a loaded catalogue already has its redshifts, so z_source cannot be given")
+    catalogue = shear if isinstance(shear, ShearCatalogue) else load_shear(shear, z_source)
+    check_choice("method", method, Method)
+    check_range("z_lens", z_lens, 1e-3, 10)
+    check_range("error", error, 0.01, 10)
+    check_range("pixels", pixels, 8, MAX_PIXELS)
+    counts, plane = (
+        _halo_counts(halos),
+        Plane(z_lens, validate(CosmologySpec, cosmology or {}, place="cosmology").build()),
+    )
+    data = ShearData.build(catalogue, plane)
+    grid = Grid.covering(data.catalogue.extent, pixels)
+    side = max(grid.shape) * grid.pixel
+    if fwhm is not None:
+        check_range("fwhm", fwhm, grid.pixel, side)
+    for x, y, size in [(grid.x, grid.y, radius), *apertures]:
+        check_range("an aperture's radius", size, 0.01, 36000)
+        if not math.hypot(x - grid.x, y - grid.y) < side:
+            raise InputError(f"the aperture at x = {x:g}, y = {y:g} is outside the field")
+    if (priors and method != "halos") or (fwhm and method == "halos"):
+        raise InputError("priors go with the method 'halos', and fwhm with 'ks' and 'maxent'")
+    prior = HaloPrior.build(plane, profile, data.catalogue.extent, priors or {})
+    warm_up_weak_lensing()
+    began = perf_counter()
+    with running(workers, executor, progress) as runner:
+        if method == "halos":
+            found: MassMap = halo_map(data, prior, counts, error, grid, seed, runner)
+        else:
+            found = (kaiser_squires_map if method == "ks" else max_entropy_map)(data, grid, fwhm, seed, runner)
+    peaks = found.peaks(radius)
+    measured = [
+        Aperture.measure(found, *circle) for circle in [*((peak.x, peak.y, radius) for peak in peaks), *apertures]
+    ]
+    return MapResult(method, found, peaks, measured, seed, perf_counter() - began)

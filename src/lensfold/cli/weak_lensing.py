@@ -1,0 +1,159 @@
+"""The command that maps mass from galaxy shapes."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import lensfold
+from lensfold.cli.common import Output, Seed, Workers, announce_report, output_folder, reporting_errors
+from lensfold.runtime import defaults
+from lensfold.runtime.defaults import Method, Shape, XAxis
+from lensfold.runtime.errors import InputError
+
+
+def _catalogue(text: str, **settings: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="The catalogue", **settings)
+
+
+def _mapping(text: str, **settings: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="The map", **settings)
+
+
+def _toml(option: str, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{option} {text!r} is not written as in a model file: {error}") from None
+
+
+def _numbers(option: str, text: str, count: int) -> Any:
+    try:
+        if len(numbers := tuple(map(float, text.split(",")))) == count:
+            return numbers
+    except ValueError:
+        pass
+    raise InputError(f"{option} needs {count} numbers separated by commas, not {text!r}")
+
+
+def _halos(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)(?::(\d+))?", text)):
+        raise InputError(f"--halos needs a number or a range such as 1:5, not {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--column needs NAME=HEADING, such as e1=gamma1, not {pair!r}")
+    return {name.strip().lower(): heading.strip() for name, _, heading in (pair.partition("=") for pair in pairs)}
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    resolution = f', resolution {summary["fwhm"]:.1f}"' if "fwhm" in summary else ""
+    typer.echo(f"{summary['n_galaxies']} galaxies, method {summary['method']}{resolution}")
+    for note in summary["notes"]:
+        typer.echo(note)
+    if "best_n" in summary:
+        typer.echo("\nhalos      ln Z        P(n)")
+        for n, value in summary["log_evidence"].items():
+            typer.echo(
+                f"{n:>5} {value:8.2f} +- {summary['log_evidence_error'][n]:.2f} {summary['probability'][n]:6.3f}"
+            )
+    typer.echo("" if summary["peaks"] else "\nNo significant peak.")
+    for number, row in enumerate(summary["apertures"], 1):
+        place = f"RA {row['ra']:.5f}, Dec {row['dec']:.5f}" if "ra" in row else f'x {row["x"]:.1f}", y {row["y"]:.1f}"'
+        mass = "{projected_mass:.2e} ({projected_mass_low:.2e} to {projected_mass_high:.2e}) Msun".format(**row)
+        halo = f"; P(halo) {row['halo_probability']:.2f}" if "halo_probability" in row else ""
+        kind = "Peak" if number <= len(summary["peaks"]) else "Aperture"
+        typer.echo(f'{kind} {number} at {place}: {mass} within {row["radius"]:g}"{halo}')
+
+
+def mass_map(
+    shear: Annotated[Path, typer.Argument(metavar="SHEAR", help="A catalogue of shapes: FITS, ECSV, CSV or text.")],
+    z_lens: Annotated[float, typer.Option(help="The cluster's redshift.")],
+    z_source: Annotated[float | None, _catalogue("One redshift for all sources, overriding a column.")] = None,
+    nz: Annotated[Path | None, _catalogue("A table of z and n: the sources' distribution.")] = None,
+    sigma_intrinsic: Annotated[
+        float | None, _catalogue("Intrinsic scatter of e1 and of e2.", show_default="from the data")
+    ] = None,
+    sigma_obs: Annotated[
+        float | None, _catalogue("Measurement error, overriding columns.", show_default="from the data")
+    ] = None,
+    x_axis: Annotated[
+        XAxis | None,
+        _catalogue("Where the catalogue's +x points.", show_default="west, or from the data for RA and Dec"),
+    ] = None,
+    shape: Annotated[Shape | None, _catalogue("(1-q)/(1+q), or (1-q^2)/(1+q^2).", show_default="ellipticity")] = None,
+    column: Annotated[list[str] | None, _catalogue("Name a column, as in e1=gamma1.", metavar="NAME=HEADING")] = None,
+    cut: Annotated[list[str] | None, _catalogue("Keep rows that meet this, as in '22 < mag < 27'.")] = None,
+    m: Annotated[float, _catalogue("Multiplicative bias.")] = 0.0,
+    c1: Annotated[float, _catalogue("Additive bias of e1.")] = 0.0,
+    c2: Annotated[float, _catalogue("Additive bias of e2.")] = 0.0,
+    centre: Annotated[str | None, _catalogue("The origin of x and y, in degrees.", metavar="RA,DEC")] = None,
+    method: Annotated[Method, _mapping("Halos, maximum entropy, or Kaiser-Squires.")] = "halos",
+    halos: Annotated[str, _mapping("A number of halos, or a range to average over.")] = "{}:{}".format(
+        *defaults.DEFAULT_HALOS
+    ),
+    profile: Annotated[str, _mapping("The halos' profile.")] = defaults.DEFAULT_PROFILE,
+    prior: Annotated[list[str] | None, _mapping("Replace a prior, as in 'concentration = 4'.")] = None,
+    error: Annotated[float, _mapping("The standard error wanted of ln Z.")] = defaults.DEFAULT_EVIDENCE_ERROR,
+    fwhm: Annotated[
+        float | None, _mapping("Resolution of maxent and ks, in arcsec.", show_default="from the data")
+    ] = None,
+    pixels: Annotated[int, _mapping("Along the map's longer side.")] = defaults.DEFAULT_PIXELS,
+    radius: Annotated[float, _mapping("Of each peak's aperture, in arcsec.")] = defaults.DEFAULT_APERTURE,
+    aperture: Annotated[list[str] | None, _mapping("Another aperture, in arcsec.", metavar="X,Y,RADIUS")] = None,
+    sky_aperture: Annotated[
+        list[str] | None, _mapping("The same, centred in degrees.", metavar="RA,DEC,RADIUS")
+    ] = None,
+    cosmology: Annotated[str, _mapping("An Astropy name, or as in 'H0 = 68, Om0 = 0.31'.")] = "H0 = 70, Om0 = 0.3",
+    output: Output = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+) -> None:
+    """Map a cluster's mass from the shapes of background galaxies."""
+    with reporting_errors():
+        catalogue = lensfold.load_shear(
+            shear,
+            z_source,
+            nz=nz,
+            sigma_intrinsic=sigma_intrinsic,
+            sigma_obs=sigma_obs,
+            x_axis=x_axis,
+            shape=shape,
+            columns=_columns(column or []),
+            cuts=cut or [],
+            m=m,
+            c1=c1,
+            c2=c2,
+            centre=_numbers("--centre", centre, 2) if centre else None,
+        )
+        circles = [_numbers("--aperture", text, 3) for text in aperture or []]
+        for ra, dec, size in (_numbers("--sky-aperture", text, 3) for text in sky_aperture or []):
+            if catalogue.frame is None:
+                raise InputError("has no RA and Dec, so --sky-aperture needs --centre", shear)
+            circles.append((*catalogue.frame.offsets(ra, dec).tolist(), size))
+        folder = output_folder(output, shear, "map", catalogue.inputs)
+        result = lensfold.mass_map(
+            catalogue,
+            z_lens,
+            method=method,
+            halos=_halos(halos),
+            profile=profile,
+            priors=_toml("--prior", "\n".join(prior or [])),
+            error=error,
+            fwhm=fwhm,
+            pixels=pixels,
+            radius=radius,
+            apertures=circles,
+            cosmology=_toml("--cosmology", f"it = {{ {cosmology} }}")["it"] if "=" in cosmology else cosmology,
+            seed=seed,
+            workers=workers,
+            progress=True,
+        )
+        result.save(folder)
+    _print_summary(result.summary)
+    announce_report(folder, result.seconds)

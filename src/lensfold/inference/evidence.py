@@ -1,0 +1,72 @@
+"""Evidences with errors: independent runs, repeated until they agree as well as asked."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from lensfold.inference.annealing import Components, Run, anneal
+from lensfold.runtime.arrays import Floats
+from lensfold.runtime.errors import ConvergenceError
+from lensfold.runtime.executor import Runner, task_generator
+
+_BATCH = 4
+_MAX_RUNS = 16  # at one effort
+_MAX_EFFORT = 128
+_NEGLIGIBLE = 7.0  # an n whose ln Z is this far below the best need not meet the error
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """By the number of components: ln Z over that of none, its standard error, and posterior draws."""
+
+    log_evidence: dict[int, float]
+    error: dict[int, float]
+    draws: dict[int, Floats]
+    runs: int
+    evaluations: int
+
+    @property
+    def probabilities(self) -> dict[int, float]:
+        """P(n | data), under a uniform prior on n."""
+        odds = np.exp(np.array(list(self.log_evidence.values())) - max(self.log_evidence.values()))
+        return dict(zip(self.log_evidence, (odds / odds.sum()).tolist(), strict=True))
+
+    @property
+    def best(self) -> int:
+        """The most probable n."""
+        return max(self.log_evidence, key=self.log_evidence.__getitem__)
+
+    @property
+    def turned_over(self) -> bool:
+        """Whether the largest n is less probable than the best by more than their errors."""
+        last, best = max(self.log_evidence), self.best
+        return self.log_evidence[best] - self.log_evidence[last] > float(np.hypot(self.error[best], self.error[last]))
+
+
+def _run(problem: Components, most: int, effort: int, seed: int, number: int) -> Run:
+    return anneal(problem, most, effort, task_generator(seed, effort, number))
+
+
+def estimate_evidence(problem: Components, counts: range, error: float, seed: int, runner: Runner) -> Evidence:
+    """ln Z for each n in `counts`, to a standard error of `error` for every n that matters.
+
+    Short runs can all miss the same mode, so where they disagree widely they are replaced by longer ones.
+    """
+    effort, evaluations = int(np.clip(round((0.14 / error) ** 2), 1, 16)), 0
+    runs: list[Run] = []
+    while True:
+        numbers = range(len(runs), len(runs) + _BATCH)
+        runs += runner.map(partial(_run, problem, counts[-1], effort, seed), numbers, "Sampling")
+        evaluations += sum(run.evaluations for run in runs[-_BATCH:])
+        values = np.array([run.log_evidence[counts] for run in runs])
+        mean, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(runs))
+        worst = errors[values.max(axis=0) > mean.max() - _NEGLIGIBLE].max()
+        if worst <= error:
+            draws = {n: np.concatenate([run.draws[n] for run in runs]) for n in counts}
+            by_count = (dict(zip(counts, column.tolist(), strict=True)) for column in (mean, errors))
+            return Evidence(next(by_count), next(by_count), draws, len(runs), evaluations)
+        if len(runs) * (worst / error) ** 2 > _MAX_RUNS:
+            if effort >= _MAX_EFFORT:
+                raise ConvergenceError(f"ln Z is still uncertain by {worst:.2f}, not {error:g}, after the longest runs")
+            effort, runs = min(3 * effort, _MAX_EFFORT), []

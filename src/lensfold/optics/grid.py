@@ -1,0 +1,96 @@
+"""Square pixels on the tangent plane, and the Fourier relation between convergence and shear."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, sparse
+
+from lensfold.optics.lens import Lens
+from lensfold.runtime.arrays import Floats
+
+Complexes = NDArray[np.complex128]
+
+FWHM_OVER_SIGMA = 2 * np.sqrt(2 * np.log(2))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Pixels of side `pixel`, about the point (x, y). Maps are indexed [y, x]."""
+
+    x: float
+    y: float
+    pixel: float
+    shape: tuple[int, int]
+
+    @classmethod
+    def covering(cls, extent: tuple[float, float, float, float], pixels: int) -> "Grid":
+        """With this many pixels along the longer side of x from, x to, y from, y to."""
+        left, right, bottom, top = extent
+        pixel = max(right - left, top - bottom) / pixels
+        rows, columns = (max(int(np.ceil(side / pixel - 1e-9)), 2) for side in (top - bottom, right - left))
+        return cls((left + right) / 2, (bottom + top) / 2, pixel, (rows, columns))
+
+    @property
+    def extent(self) -> tuple[float, float, float, float]:
+        """The outer edges."""
+        half_y, half_x = (self.pixel * side / 2 for side in self.shape)
+        return self.x - half_x, self.x + half_x, self.y - half_y, self.y + half_y
+
+    @property
+    def centres(self) -> Floats:
+        """Maps of x and y."""
+        along_y, along_x = (self.pixel * (np.arange(side) - (side - 1) / 2) for side in self.shape)
+        return np.array(np.meshgrid(self.x + along_x, self.y + along_y))
+
+    def padded(self, extra: int) -> "Grid":
+        """With this many more pixels along each side."""
+        return Grid(self.x, self.y, self.pixel, (self.shape[0] + extra, self.shape[1] + extra))
+
+    def interpolator(self, points: Floats) -> sparse.csr_array:
+        """The matrix that takes a flattened map to its bilinear values at points. Its transpose bins them."""
+        last = np.array(self.shape)[::-1, None] - 1
+        at = np.clip((points - [[self.x], [self.y]]) / self.pixel + last / 2, 0, last)
+        (column, row), (dx, dy) = (below := np.minimum(at.astype(int), last - 1)), at - below
+        pixels = (row * self.shape[1] + column)[:, None] + [0, 1, self.shape[1], self.shape[1] + 1]
+        shares = np.column_stack([(1 - dx) * (1 - dy), dx * (1 - dy), (1 - dx) * dy, dx * dy])
+        layout = shares.ravel(), pixels.ravel(), 4 * np.arange(len(dx) + 1)
+        return sparse.csr_array(layout, shape=(len(dx), self.shape[0] * self.shape[1]))
+
+    def mean_convergence(self, lens: Lens, weight: float) -> Floats:
+        """Each pixel's mean convergence, from the deflection at its corners. It is finite even at a cusp."""
+        x, y = self.padded(1).centres
+        field = lens.weighted_field(x, y, weight)
+        across, up = np.diff(field.alpha_x, axis=1), np.diff(field.alpha_y, axis=0)
+        return (across[1:] + across[:-1] + up[:, 1:] + up[:, :-1]) / (4 * self.pixel)
+
+
+def _turn_phases(values: Floats | Complexes, sign: int) -> Complexes:
+    """Multiply each Fourier mode by exp(2 i sign phi), with zeros for two map widths around."""
+    shape = [fft.next_fast_len(3 * side) for side in values.shape]
+    wave = fft.fftfreq(shape[1]) + sign * 1j * fft.fftfreq(shape[0])[:, None]
+    modes = fft.fft2(values, shape) * np.divide(wave, wave.conj(), out=np.zeros_like(wave), where=wave != 0)
+    return np.array(fft.ifft2(modes)[: values.shape[0], : values.shape[1]])
+
+
+def shear_of(kappa: Floats) -> Complexes:
+    """gamma1 + i gamma2 of a convergence map with nothing outside it."""
+    return _turn_phases(kappa, 1)
+
+
+def convergence_of(shear: Complexes) -> Complexes:
+    """The inversion of Kaiser and Squires (1993): the E mode plus i times the B mode."""
+    return _turn_phases(shear, -1)
+
+
+@dataclass(frozen=True)
+class ConvergenceMap:
+    """A convergence on pixels."""
+
+    grid: Grid
+    kappa: Floats
+
+    def at(self, points: Floats) -> tuple[Floats, Complexes]:
+        """The convergence and the shear at rows of x and y."""
+        interpolate = self.grid.interpolator(points)
+        return interpolate @ self.kappa.ravel(), interpolate @ shear_of(self.kappa).ravel()
