@@ -59,9 +59,7 @@ def main():
         run = partial(one_mock, galaxies=arguments.galaxies, most=arguments.most)
         outcomes = [outcome for outcome in pool.map(run, range(arguments.mocks)) if outcome]
     truths, probabilities, ranks, seconds = map(np.array, zip(*outcomes, strict=True))
-    print(
-        f"{len(outcomes)} of {arguments.mocks} converged; median {np.median(seconds):.1f} s, longest {seconds.max():.0f} s"
-    )
+    print(f"{len(outcomes)} of {arguments.mocks} converged in a median {np.median(seconds):.1f} s")
     for level in (0.68, 0.95):
         covered, error = np.mean(abs(ranks - 0.5) < level / 2), np.sqrt(level * (1 - level) / len(ranks))
         print(f"{level:.0%} intervals of the aperture mass cover {covered:.1%} (chance scatter {error:.1%})")
@@ -72,13 +70,12 @@ def main():
         stated = probabilities[inside := (probabilities >= low) & (probabilities < high)]
         error = np.sqrt(np.sum(stated * (1 - stated))) / len(stated)
         print(
-            f"{low:4} to {min(high, 1):<4} {len(stated):7} {stated.mean():11.3f} {happened[inside].mean():11.3f} +- {error:.3f}"
+            f"{low:4} to {min(high, 1):<4} {len(stated):7} {stated.mean():11.3f} "
+            f"{happened[inside].mean():11.3f} +- {error:.3f}"
         )
     noise = probabilities[truths == 0]
     odds = np.log(noise[:, 1:].max(axis=1) / noise[:, 0])
-    print(
-        f"pure noise: n = 0 is best in {np.sum(odds < 0)} of {len(odds)}; the highest ln Z of any halos is {odds.max():.1f}"
-    )
+    print(f"pure noise: n = 0 is best in {np.sum(odds < 0)} of {len(odds)}; the highest ln Z is {odds.max():.1f}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lensfold.analysis.weak.apertures import Aperture
-from lensfold.analysis.weak.checks import residual_correlation, shear_profile
+from lensfold.analysis.weak.checks import residual_correlation, shear_profile, true_correlation
 from lensfold.analysis.weak.halo_map import HaloMap, average_map
 from lensfold.analysis.weak.kaiser_squires import KaiserSquiresMap
 from lensfold.analysis.weak.mass_map import MassMap, Peak
@@ -15,6 +15,8 @@ from lensfold.analysis.weak.max_entropy import MaxEntropyMap
 from lensfold.formats.result_folder import run_summary, write_result
 from lensfold.inference.evidence import Evidence
 from lensfold.likelihood.halos import HaloLikelihood
+from lensfold.optics.grid import ConvergenceMap
+from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import Method
 from lensfold.runtime.errors import InputError
@@ -72,6 +74,10 @@ class MapResult:
     def correlation(self) -> dict[str, Floats]:
         """The correlation function of the residual shapes."""
         return residual_correlation(self.map)
+
+    def correlation_with(self, truth: Lens | ConvergenceMap) -> dict[str, Floats]:
+        """The same for the map's prediction less the true mean shapes, in a mock of this lens."""
+        return true_correlation(self.map, truth)
 
     @property
     def notes(self) -> list[str]:

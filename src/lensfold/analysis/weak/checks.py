@@ -3,6 +3,8 @@
 import numpy as np
 
 from lensfold.analysis.weak.mass_map import MassMap
+from lensfold.optics.grid import ConvergenceMap
+from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats, floats
 
 
@@ -43,3 +45,14 @@ def residual_correlation(found: MassMap) -> dict[str, Floats]:
     return correlation(catalogue.positions, catalogue.ellipticities - found.predicted, weights) | {
         "xi_plus_of_shapes": shapes
     }
+
+
+def true_correlation(found: MassMap, truth: Lens | ConvergenceMap) -> dict[str, Floats]:
+    """That of the map's prediction less the true mean shapes."""
+    data = found.data
+    if isinstance(truth, Lens):
+        expected = data.terms_of(truth)[1:3]
+    else:
+        kappa, shear = truth.at(data.catalogue.positions)
+        expected = data.terms(np.array([kappa, shear.real, shear.imag]) / data.weight)[1:3]
+    return correlation(data.catalogue.positions, found.predicted - expected, data.precision)

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from lensfold.analysis.weak.mass_map import MassMap, Peak, draws_to_keep
 from lensfold.likelihood.shear import ShearData
@@ -21,7 +22,8 @@ FINEST = 16  # the field's side over the least fwhm
 _TRIED = np.geomspace(1 / FINEST, 1 / 2, 7)  # widths, over the field's side
 _DEFAULT_KAPPA = 0.02
 _MAX_STEPS = 400
-_WEIGHT_LIMITS = 1e-2, 1e4  # of the entropy
+_LEAST_GAIN = 0.01  # in the log-posterior, for a step to be worth taking
+_MAX_WEIGHTS, _WEIGHT_STEP = 50, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class _Solution:
     blobs: Grid
     fwhm: float
     masses: Floats
-    scatter: Floats  # times standard normal numbers, gives the masses' posterior scatter
+    factor: Floats  # Cholesky's, of the posterior's precision in masses over their roots
     predicted: Floats
     log_evidence: float
 
@@ -65,10 +67,10 @@ class _Reconstruction:
     def __init__(self, data: ShearData, fwhm: float) -> None:
         self.data, self.fwhm, extent = data, fwhm, data.catalogue.extent
         across = max(extent[1] - extent[0], extent[3] - extent[2]) / fwhm
-        self.blobs, nodes = (
-            Grid.covering(extent, int(np.ceil(1.5 * across))).padded(2),
-            Grid.covering(extent, max(int(4 * across), 32)).padded(1),
-        )
+        # Three blobs to the fwhm where that is cheap, and never under 1.5; they reach half a fwhm past the field.
+        blobs = Grid.covering(extent, int(np.ceil(np.clip(24, 1.5 * across, 3 * across))))
+        self.blobs = blobs.padded(2 * int(np.ceil(0.5 * fwhm / blobs.pixel)))
+        nodes = Grid.covering(extent, max(int(4 * across), 32)).padded(1)
         interpolator = nodes.interpolator(data.catalogue.positions)
         used = np.unique(interpolator.indices)
         self.interpolator, self.null_cost = interpolator[:, used], data.null_cost
@@ -96,32 +98,37 @@ def _entropy(masses: Floats) -> float:
     return float(np.sum(masses - _DEFAULT_KAPPA - masses * np.log(masses / _DEFAULT_KAPPA)))
 
 
-def _solve(data: ShearData, fwhm: float) -> _Solution | None:
-    """Newton steps in the masses, while the entropy's weight falls to where the evidence peaks (Gull 1989)."""
-    fit, (least, most) = _Reconstruction(data, fwhm), _WEIGHT_LIMITS
-    masses, weight = np.full(fit.fields.shape[2], _DEFAULT_KAPPA), most
+def _maximise(fit: _Reconstruction, masses: Floats, weight: float) -> _Solution:
+    """Newton steps in the logarithms of the masses, at one weight of the entropy."""
     for _ in range(_MAX_STEPS):
         gradient, fisher = fit.derivatives(masses)
-        root = np.sqrt(masses)
-        strengths, axes = linalg.eigh(root[:, None] * fisher * root, driver="evd")
-        strengths = np.maximum(strengths, 0)
-        pull = axes.T @ (root * (gradient - weight * np.log(masses / _DEFAULT_KAPPA)))
-        step, before = np.clip(axes @ (pull / (strengths + weight)) / root, -3, 3), fit.score(masses, weight)
-        gain = 0.0
-        for length in 0.5 ** np.arange(20):
-            if (after := fit.score(masses * np.exp(length * step), weight)) >= before:
-                masses, gain = masses * np.exp(length * step), after - before
-                break
-        if gain > 0.5:  # too far from the optimum to judge the weight
-            continue
-        measured = np.sum(strengths / (strengths + weight))
-        wanted = float(np.clip(measured / max(-2 * _entropy(masses), 1e-300), least, most))
-        if gain < 1e-3 and abs(np.log(wanted / weight)) < 0.01:
-            log_evidence = before + gain - 0.5 * np.log1p(strengths / weight).sum()
-            scatter = root[:, None] * axes / np.sqrt(strengths + weight)
-            return _Solution(fit.blobs, fwhm, masses, scatter, data.terms(fit.field(masses))[1:3], log_evidence)
-        weight = max(wanted, weight / 4)
-    return None
+        root, before = np.sqrt(masses), fit.score(masses, weight)
+        factor = linalg.cholesky(root[:, None] * fisher * root + weight * np.eye(len(root)))
+        pull = root * (gradient - weight * np.log(masses / _DEFAULT_KAPPA))
+        step = np.clip(linalg.cho_solve((factor, False), pull) / root, -3, 3)
+        trials = (masses * np.exp(length * step) for length in 0.5 ** np.arange(12))
+        better = next((trial for trial in trials if fit.score(trial, weight) > before + _LEAST_GAIN), None)
+        if better is None:
+            log_evidence = before - np.log(np.diag(factor) / np.sqrt(weight)).sum()
+            return _Solution(fit.blobs, fit.fwhm, masses, factor, fit.data.terms(fit.field(masses))[1:3], log_evidence)
+        masses = better
+    raise ConvergenceError(f"the maximum-entropy map did not converge at a fwhm of {fit.fwhm:.1f} arcsec")
+
+
+def _solve(data: ShearData, fwhm: float) -> _Solution:
+    """Lower the entropy's weight until the evidence has clearly passed its peak."""
+    fit = _Reconstruction(data, fwhm)
+    masses = np.full(fit.fields.shape[2], _DEFAULT_KAPPA)
+    # Start where the prior outweighs all the data.
+    weight = 10 * _DEFAULT_KAPPA * float(np.trace(fit.derivatives(masses)[1]))
+    best = latest = _maximise(fit, masses, weight)
+    for _ in range(_MAX_WEIGHTS):
+        weight /= _WEIGHT_STEP
+        latest = _maximise(fit, latest.masses, weight)
+        if latest.log_evidence < best.log_evidence - 3:
+            break
+        best = max(best, latest, key=lambda found: found.log_evidence)
+    return best
 
 
 def max_entropy_map(data: ShearData, grid: Grid, fwhm: float | None, seed: int, runner: Runner) -> MaxEntropyMap:
@@ -132,10 +139,8 @@ def max_entropy_map(data: ShearData, grid: Grid, fwhm: float | None, seed: int, 
             f"a maximum-entropy map of this field needs a fwhm of at least {side / (2 * FINEST):.1f} arcsec"
         )
     widths = [fwhm] if fwhm else (side * _TRIED).tolist()
-    solutions = [found for found in runner.map(partial(_solve, data), widths, "Resolutions") if found]
-    if len(solutions) < len(widths):
-        failed = sorted(set(widths) - {found.fwhm for found in solutions})
-        raise ConvergenceError(f"the maximum-entropy map did not converge at a fwhm of {failed[0]:.1f} arcsec")
+    with threadpool_limits(1):  # the runner already fills the cores
+        solutions = runner.map(partial(_solve, data), widths, "Resolutions")
     best = max(solutions, key=lambda found: found.log_evidence)
 
     # A Gaussian is a product of one in x and one in y.
@@ -148,8 +153,9 @@ def max_entropy_map(data: ShearData, grid: Grid, fwhm: float | None, seed: int, 
     def spread(masses: Floats) -> Floats:
         return in_y @ masses.reshape(best.blobs.shape) @ in_x.T
 
+    scatter = np.sqrt(best.masses)[:, None] * linalg.solve_triangular(best.factor, np.eye(len(best.masses)))
     normals = task_generator(seed, 0).standard_normal((draws_to_keep(grid), len(best.masses)))
-    draws = np.array([spread(best.masses + best.scatter @ normal).astype(np.float32) for normal in normals])
-    error = np.sqrt(sum(spread(column) ** 2 for column in best.scatter.T))
+    draws = np.array([spread(best.masses + scatter @ normal).astype(np.float32) for normal in normals])
+    error = np.sqrt(sum(spread(column) ** 2 for column in scatter.T))
     evidences = {found.fwhm: float(found.log_evidence) for found in solutions}
     return MaxEntropyMap(data, grid, spread(best.masses), error, draws, best.predicted, best.fwhm, evidences)
