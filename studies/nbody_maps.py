@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 import lensfold
 
 Z_LENS, Z_SOURCE, PIXELS, ERROR = 0.55, 1.2, 64, 0.2
-KS_WIDTHS, MAXENT_WIDTHS = (15, 20, 27, 35, 45, 60), (15, 25, 40, 60)
+KS_WIDTHS, MAXENT_WIDTHS = (15, 20, 27, 35, 45, 60), (15, 25, 40)
 PRIOR_CHECKS = {
     "mass uniform, not log-uniform": {"priors": {"mass": {"uniform": [1e13, 10**15.7]}}},
     "ellipticity three times as wide": {"priors": {"ellipticity": {"normal": [0.125, 0.15]}}},

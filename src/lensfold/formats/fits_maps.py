@@ -1,5 +1,6 @@
 """Maps as FITS images with world coordinates."""
 
+import warnings
 from collections.abc import Mapping
 from io import BytesIO
 from os import PathLike
@@ -75,14 +76,15 @@ def map_files(found: MassMap, method: str) -> dict[str, bytes]:
 
 def read_convergence(path: str | PathLike[str], scale: float = 1.0) -> ConvergenceMap:
     """A FITS image with square pixels and north up, times `scale`. Its middle becomes the origin."""
-    from astropy.wcs import WCS
+    from astropy.wcs import WCS, FITSFixedWarning
 
     path = Path(path)
     with reading(path), fits.open(path) as images:
         image = next((hdu for hdu in images if hdu.is_image and hdu.header.get("NAXIS") == 2), None)
         if image is None:
             raise InputError("holds no two-dimensional image", path)
-        kappa, world = floats(image.data), WCS(image.header, fix=False)
+        with warnings.catch_warnings(action="ignore", category=FITSFixedWarning):  # about outdated keywords
+            kappa, world = floats(image.data), WCS(image.header, fix=False)
     if not np.isfinite(kappa).all():
         raise InputError("has pixels that are not finite numbers", path)
     if not (world.has_celestial or all(unit == "arcsec" for unit in world.wcs.cunit)):

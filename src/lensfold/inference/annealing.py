@@ -6,7 +6,7 @@ neighbouring n, and how often they would succeed measures the ratio of those evi
 filter joins the two, so that each counts where it is precise.
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Protocol
@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from lensfold.inference.chains import BIRTH, DEATH, IDLE, Chains, Target, chains_from
-from lensfold.inference.mixture import refit, with_tails
+from lensfold.inference.mixture import Mixture, blend, refit, with_tails
 from lensfold.inference.tuning import prior_target, retuned
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.errors import ConvergenceError
@@ -27,9 +27,9 @@ _KEPT_SHARE = 0.6  # effective share of a population that survives one rise of t
 _MAX_ROUNDS = 400
 _TUNING_ROUNDS = 4
 _MEASURING_ROUNDS = 6
-_SPARE_MEMBERS = 2  # of the mixture, beyond one for each component
+_SPARE_MEMBERS = 4  # of the mixture, beyond one for each component
 _CORRELATION = 4.0  # how many successive states are worth one independent one
-_DRIFT = 0.2  # variance added to each ln Z between rounds, for a population that lags behind its target
+_DRIFT = 0.4  # the variance of a link in ln Z that lagging may cause, at unit effort
 
 
 class Components(Protocol):
@@ -49,6 +49,7 @@ class Run:
     log_evidence: Floats
     draws: list[Floats]
     evaluations: int
+    mixture: Mixture  # fitted to the posterior's components
 
 
 class _Evidences:
@@ -115,15 +116,21 @@ class _Annealer:
     """The state of one run."""
 
     def __init__(
-        self, problem: Components, most: int, effort: int, generator: np.random.Generator, jumps: bool
+        self,
+        problem: Components,
+        most: int,
+        effort: int,
+        generator: np.random.Generator,
+        hints: Sequence[Mixture],
+        jumps: bool,
     ) -> None:
-        self.problem, self.most, self.generator = problem, most, generator
-        wider = math.ceil(effort**0.5)  # more effort buys both more chains and longer ones
-        self.width = _CHAINS * max(1, 4 // most) * wider
-        self.stride = max(3, most + 1, problem.size // 2) * effort // wider
+        self.problem, self.most, self.generator, self.hints = problem, most, generator, hints
+        longer = round(effort ** (1 / 3))  # more effort buys mostly more chains, which keep rare modes alive
+        self.width = _CHAINS * max(1, 4 // most) * effort // longer
+        self.stride = max(3, most + 1, problem.size // 2) * longer
         self.counts = np.repeat(np.arange(most + 1), self.width)
         self.points = generator.standard_normal((len(self.counts), most, problem.size))
-        self.evidences, self.evaluations = _Evidences(most), 0
+        self.evidences, self.evaluations, self.drift = _Evidences(most), 0, _DRIFT / effort
         self.target = prior_target(most, problem.size, jumps)
         self.fitted = self.target.mixture
 
@@ -143,7 +150,8 @@ class _Annealer:
         ]
         for n, measured in zip(links, starmap(_bridge, ratios), strict=True):
             if measured:
-                self.evidences.loosen(n, _DRIFT)
+                # Earlier estimates came from a population that may have lagged, so a good bridge overrides them.
+                self.evidences.loosen(n, self.drift if measured[1] < self.drift else 0.0)
                 self.evidences.observe(n, *measured)
         return chains
 
@@ -157,17 +165,29 @@ class _Annealer:
             )
             self.evidences.add(n, log_mean, 2 * _CORRELATION * (float(weights @ weights) - 1 / len(weights)))
             starts.append(points[_resample(weights, self.width, self.generator)])
-            rows = _resample(weights, max(80 * self.width // (self.most + 1), 40), self.generator)
+            rows = _resample(weights, max(5 * _RECORDS * self.width // (self.most + 1), 40), self.generator)
             sample.append(points[rows, :n].reshape(-1, self.problem.size))
         self.counts, self.points = np.repeat(np.arange(self.most + 1), self.width), np.concatenate(starts)
         power = 1.0 if rise == 1 - self.target.power else self.target.power + rise
         self.fitted = refit(self.fitted, np.concatenate(sample), self.most + _SPARE_MEMBERS, self.generator)
-        self.target = retuned(self.target, rounds[-1], with_tails(self.fitted), sample)._replace(power=power)
+        shares = np.array([3 * max(len(self.hints), 1), *(1 for _ in self.hints)])
+        mixture = blend([with_tails(self.fitted), *self.hints], (shares / shares.sum()).tolist())
+        self.target = retuned(self.target, rounds[-1], mixture, sample)._replace(power=power)
 
 
-def anneal(problem: Components, most: int, effort: int, generator: np.random.Generator, jumps: bool = True) -> Run:
-    """One independent run for n = 0 to `most`. Its cost grows in proportion to `effort`."""
-    run = _Annealer(problem, most, effort, generator, jumps)
+def anneal(
+    problem: Components,
+    most: int,
+    effort: int,
+    generator: np.random.Generator,
+    hints: Sequence[Mixture] = (),
+    jumps: bool = True,
+) -> Run:
+    """One independent run for n = 0 to `most`. Its cost grows in proportion to `effort`.
+
+    `hints` are the mixtures of other runs. They add to the proposals, so that no mode found there is missed here.
+    """
+    run = _Annealer(problem, most, effort, generator, hints, jumps)
     for _ in range(_MAX_ROUNDS):
         chains = run.advance(_RECORDS, run.stride)
         strata = [chains.log_likelihoods[chains.counts == n] for n in range(1, most + 1)]
@@ -182,8 +202,11 @@ def anneal(problem: Components, most: int, effort: int, generator: np.random.Gen
         run.restart(tuning[len(tuning) // 3 :], 0.0)
     # Moves that were fitted to the very states they act on would bias ln Z, so they are now left alone.
     settling = run.advance(_RECORDS, run.stride)
-    final = run.advance(2 * _RECORDS, run.stride * _MEASURING_ROUNDS // 2)
+    final = run.advance(_RECORDS, run.stride * _MEASURING_ROUNDS)
     draws = [(final if (final.counts == n).any() else settling) for n in range(most + 1)]
     return Run(
-        run.evidences.values, [chains.points[chains.counts == n, :n] for n, chains in enumerate(draws)], run.evaluations
+        run.evidences.values,
+        [chains.points[chains.counts == n, :n] for n, chains in enumerate(draws)],
+        run.evaluations,
+        run.fitted,
     )

@@ -11,7 +11,9 @@ from lensfold.inference.mixture import Mixture, draw_near, log_excess
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import ZERO, inner, template
 
-BIRTH, DEATH, REDRAW, STEP, IDLE = range(5)
+# A redraw comes from the mixture. A step stays near the component's own member of it. A walk borrows any member's
+# shape, which lets a component climb a peak that the mixture does not know.
+BIRTH, DEATH, REDRAW, WALK, STEP, IDLE = range(6)
 IMPOSSIBLE = -1e30  # stands for a log-likelihood of minus infinity, which could not be tempered
 
 Change = tuple[int, int, int, int]  # the slots removed and added for one component, then for another; -1 for none
@@ -31,7 +33,7 @@ class Target(NamedTuple):
     births: Floats
     removable: Floats
     firmness: Floats
-    least_step: float
+    least_steps: Floats  # for each n
     jump_share: float  # of the moves that are births, and again of deaths
 
 
@@ -105,6 +107,11 @@ def _log_birth_factor(target: Target, state: _State, n: int, k: int) -> float:
 
 
 @inner
+def _log_prior_ratio(new: Floats, old: Floats) -> float:
+    return 0.5 * (dot(old, old) - dot(new, new))
+
+
+@inner
 def _swap(slots: Integers, one: int, other: int) -> None:
     slots[one], slots[other] = slots[other], slots[one]
 
@@ -162,7 +169,17 @@ def run_chains(
         chains.log_likelihoods[c, 0] = current = current if current > IMPOSSIBLE else IMPOSSIBLE
         for t in range(chains.kinds.shape[1]):
             u, share = chains.uniforms[c, t], target.jump_share
-            kind = BIRTH if u[0] < share else DEATH if u[0] < 2 * share else REDRAW if u[0] > 0.85 else STEP
+            kind = (
+                BIRTH
+                if u[0] < share
+                else DEATH
+                if u[0] < 2 * share
+                else REDRAW
+                if u[0] > 0.9
+                else WALK
+                if u[0] > 0.75
+                else STEP
+            )
             if n == (most if kind == BIRTH else 0):
                 kind = IDLE
             chains.kinds[c, t], chains.sizes[c, t] = kind, n
@@ -181,11 +198,14 @@ def run_chains(
                         else mixture.shares
                     )
                     m = _pick(odds, u[3])
-                    step = target.least_step ** u[2] if kind == STEP else 1.0
-                    draw_near(mixture, m, points[old], step, chains.normals[c, t], points[new])
+                    step = target.least_steps[n] ** u[2] if kind in (STEP, WALK) else 1.0
+                    draw_near(mixture, m, points[old], step, kind == WALK, chains.normals[c, t], points[new])
                     state.excess[new] = log_excess(mixture, points[new], state.memberships[new])
                     place(problem, new, points[new])
-                    log_ratio = state.excess[old] - state.excess[new] if old >= 0 else 0.0
+                    if kind == WALK:
+                        log_ratio = _log_prior_ratio(points[new], points[old])
+                    elif kind != BIRTH:
+                        log_ratio = state.excess[old] - state.excess[new]
 
                 partner, member, norm = _choose_partner(target, state, n, k, u[5])
                 change = old, new, none, none
@@ -198,7 +218,7 @@ def run_chains(
                     _swap(slots, partner, most + 1)
                     back = state.memberships[moved, member] / max(_score_components(state, n, target.firmness, k), 1.0)
                     log_ratio += math.log(back * norm / state.memberships[before, member])
-                    log_ratio += 0.5 * (dot(points[before], points[before]) - dot(points[moved], points[moved]))
+                    log_ratio += _log_prior_ratio(points[moved], points[before])
                     change = old, new, before, moved
                 if kind == BIRTH:
                     log_ratio += _log_birth_factor(target, state, after, n)

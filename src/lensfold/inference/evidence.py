@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from lensfold.inference.annealing import Components, Run, anneal
+from lensfold.inference.mixture import Mixture
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.errors import ConvergenceError
 from lensfold.runtime.executor import Runner, task_generator
 
 _BATCH = 4
 _MAX_RUNS = 16  # at one effort
-_MAX_EFFORT = 128
+_ATTEMPTS = 4  # each with three times the effort of the last
 _NEGLIGIBLE = 7.0  # an n whose ln Z is this far below the best need not meet the error
 
 
@@ -44,29 +45,31 @@ class Evidence:
         return self.log_evidence[best] - self.log_evidence[last] > float(np.hypot(self.error[best], self.error[last]))
 
 
-def _run(problem: Components, most: int, effort: int, seed: int, number: int) -> Run:
-    return anneal(problem, most, effort, task_generator(seed, effort, number))
+def _run(problem: Components, most: int, effort: int, hints: list[Mixture], seed: int, number: int) -> Run:
+    return anneal(problem, most, effort, task_generator(seed, effort, number), hints)
 
 
 def estimate_evidence(problem: Components, counts: range, error: float, seed: int, runner: Runner) -> Evidence:
     """ln Z for each n in `counts`, to a standard error of `error` for every n that matters.
 
-    Short runs can all miss the same mode, so where they disagree widely they are replaced by longer ones.
+    Runs that disagree widely have missed modes. They are then replaced by larger ones, which are told where
+    the best of them went.
     """
-    effort, evaluations = int(np.clip(round((0.14 / error) ** 2), 1, 16)), 0
-    runs: list[Run] = []
-    while True:
-        numbers = range(len(runs), len(runs) + _BATCH)
-        runs += runner.map(partial(_run, problem, counts[-1], effort, seed), numbers, "Sampling")
-        evaluations += sum(run.evaluations for run in runs[-_BATCH:])
-        values = np.array([run.log_evidence[counts] for run in runs])
-        mean, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(runs))
-        worst = errors[values.max(axis=0) > mean.max() - _NEGLIGIBLE].max()
-        if worst <= error:
-            draws = {n: np.concatenate([run.draws[n] for run in runs]) for n in counts}
-            by_count = (dict(zip(counts, column.tolist(), strict=True)) for column in (mean, errors))
-            return Evidence(next(by_count), next(by_count), draws, len(runs), evaluations)
-        if len(runs) * (worst / error) ** 2 > _MAX_RUNS:
-            if effort >= _MAX_EFFORT:
-                raise ConvergenceError(f"ln Z is still uncertain by {worst:.2f}, not {error:g}, after the longest runs")
-            effort, runs = min(3 * effort, _MAX_EFFORT), []
+    least_effort, evaluations = int(np.clip(round((0.14 / error) ** 2), 1, 16)), 0
+    hints: list[Mixture] = []
+    for effort in (least_effort * 3**attempt for attempt in range(_ATTEMPTS)):
+        runs: list[Run] = []
+        worst = 0.0
+        while len(runs) * (worst / error) ** 2 <= _MAX_RUNS:
+            numbers = range(len(runs), len(runs) + _BATCH)
+            runs += runner.map(partial(_run, problem, counts[-1], effort, hints, seed), numbers, "Sampling")
+            evaluations += sum(run.evaluations for run in runs[-_BATCH:])
+            values = np.array([run.log_evidence[counts] for run in runs])
+            mean, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(runs))
+            matters = values.max(axis=0) > mean.max() - _NEGLIGIBLE
+            if (worst := errors[matters].max()) <= error:
+                draws = {n: np.concatenate([run.draws[n] for run in runs]) for n in counts}
+                by_count = (dict(zip(counts, column.tolist(), strict=True)) for column in (mean, errors))
+                return Evidence(next(by_count), next(by_count), draws, len(runs), evaluations)
+        hints = [runs[k].mixture for k in np.argsort(-values[:, matters].sum(axis=1))[:2]]
+    raise ConvergenceError(f"ln Z is still uncertain by {worst:.2f}, not {error:g}, after the longest runs")

@@ -4,6 +4,7 @@ Coordinates are such that the prior is a standard normal. That prior is always t
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,11 @@ class Mixture(NamedTuple):
     factors: Floats
     inverses: Floats
     log_heights: Floats  # of the share times the density at the mean, over the prior's there
+
+    @property
+    def covariances(self) -> Floats:
+        """Of the members."""
+        return self.factors @ self.factors.mT
 
 
 def make_mixture(shares: Floats, means: Floats, covariances: Floats) -> Mixture:
@@ -64,9 +70,9 @@ def log_excess(mixture: Mixture, point: Floats, memberships: Floats) -> float:
 
 
 @inner
-def draw_near(mixture: Mixture, m: int, point: Floats, step: float, noise: Floats, new: Floats) -> None:
-    """Take a step that leaves the member m invariant. A step of 1 forgets `point`."""
-    kept = math.sqrt(1 - step * step)
+def draw_near(mixture: Mixture, m: int, point: Floats, step: float, walk: bool, noise: Floats, new: Floats) -> None:
+    """Take a step that leaves the member m invariant. A step of 1 forgets `point`. A `walk` has no drift."""
+    kept = 1.0 if walk else math.sqrt(1 - step * step)
     for j in range(len(new)):
         kick = 0.0
         for k in range(j + 1):
@@ -90,12 +96,16 @@ def memberships(mixture: Mixture, points: Floats) -> Floats:
 def refit(mixture: Mixture, points: Floats, members: int, generator: np.random.Generator) -> Mixture:
     """Fit to `points` by expectation-maximisation, from the old members and new ones seeded among the points."""
     size = points.shape[1]
-    kept = 1 + np.argsort(-mixture.shares[1:])[: members - 1]
-    seeds = points[generator.choice(len(points), min(2, members - len(kept)))]
-    # A seed starts with the spread of its nearest neighbours.
-    nearest = np.argsort(((points - seeds[:, None]) ** 2).sum(axis=2), axis=1)[:, : max(len(points) // 8, 2)]
-    spreads = (points[nearest].var(axis=1) + 1e-3 * points.var(axis=0) + 1e-12)[:, None] * np.eye(size)
-    covariances = np.concatenate([mixture.factors[kept] @ mixture.factors[kept].mT, spreads])
+    owners = memberships(mixture, points)
+    # Keep the members whose points no other would explain, and seed where the prior or little else does.
+    kept = 1 + np.argsort(np.log1p(-0.999 * owners[:, 1:]).sum(axis=0))[: members - 2]
+    unexplained = owners[:, 0] + 0.02
+    seeds = points[generator.choice(len(points), 2, p=unexplained / unexplained.sum())]
+    spreads = np.empty((2, size, size))
+    for spread, seed, share in zip(spreads, seeds, (1 / 8, 1 / 40), strict=True):
+        nearest = points[np.argsort(((points - seed) ** 2).sum(axis=1))[: max(int(share * len(points)), 4)]]
+        spread[:] = np.diag(nearest.var(axis=0) + 1e-3 * points.var(axis=0) + 1e-12)
+    covariances = np.concatenate([mixture.covariances[kept], spreads])
     shares = np.append(0.7 * mixture.shares[kept], np.full(len(seeds), 0.1))
     means = np.vstack([mixture.means[kept], seeds])
     for _ in range(_ITERATIONS):
@@ -113,8 +123,16 @@ def refit(mixture: Mixture, points: Floats, members: int, generator: np.random.G
 
 def with_tails(mixture: Mixture) -> Mixture:
     """With a hotter copy of each member, which reaches modes that the fit has missed."""
-    variances, axes = np.linalg.eigh(covariances := mixture.factors[1:] @ mixture.factors[1:].mT)
+    variances, axes = np.linalg.eigh(mixture.covariances[1:])
     hotter = np.maximum(variances, 1 / (1 + (1 / variances - 1) / _TAIL_TEMPERATURE))
-    shares = np.outer([1 - _TAIL_SHARE, _TAIL_SHARE], mixture.shares[1:]).ravel()
-    covariances = np.concatenate([covariances, (axes * hotter[:, None]) @ axes.mT])
-    return make_mixture(shares, np.tile(mixture.means[1:], (2, 1)), covariances)
+    tails = make_mixture(mixture.shares[1:], mixture.means[1:], (axes * hotter[:, None]) @ axes.mT)
+    return blend([mixture, tails], [1 - _TAIL_SHARE, _TAIL_SHARE])
+
+
+def blend(mixtures: Sequence[Mixture], shares: Sequence[float]) -> Mixture:
+    """Several mixtures as one."""
+    parts = [
+        (share * one.shares[1:], one.means[1:], one.covariances[1:])
+        for one, share in zip(mixtures, shares, strict=True)
+    ]
+    return make_mixture(*map(np.concatenate, zip(*parts, strict=True)))

@@ -15,7 +15,16 @@ _NARROW = 6.0  # e-folds of prior volume, from which a member counts as firm
 def prior_target(most: int, size: int, jumps: bool) -> Target:
     """The prior itself, and moves that draw from it."""
     ones = np.ones((most, 1))
-    return Target(0.0, np.zeros(most + 1), prior_mixture(size), ones, ones, np.zeros(1), 0.7, _JUMP_SHARE * jumps)
+    return Target(
+        0.0,
+        np.zeros(most + 1),
+        prior_mixture(size),
+        ones,
+        ones,
+        np.zeros(1),
+        np.full(most + 1, 0.7),
+        _JUMP_SHARE * jumps,
+    )
 
 
 def retuned(target: Target, chains: Chains, mixture: Mixture, components: list[Floats]) -> Target:
@@ -26,11 +35,15 @@ def retuned(target: Target, chains: Chains, mixture: Mixture, components: list[F
     births[1:, 0] += 0.1
     births /= births.sum(axis=1, keepdims=True)
     narrowing = mixture.log_heights - np.log(mixture.shares)
-    accepted = np.exp(np.minimum(chains.log_ratios[chains.kinds == STEP], 0)).mean()
+    steps = chains.kinds == STEP
+    sizes, chances = chains.sizes[steps], np.exp(np.minimum(chains.log_ratios[steps], 0))
+    surplus = np.bincount(sizes, chances - _ACCEPTANCE, len(births) + 1) / (
+        np.bincount(sizes, None, len(births) + 1) + 5
+    )
     return target._replace(
         mixture=mixture,
         births=births,
         removable=births / (numbers + 0.2 * births),
         firmness=_FIRM * np.clip((narrowing - _NARROW) / 4, 0, 1),
-        least_step=float(np.clip(target.least_step * np.exp(4 * (accepted - _ACCEPTANCE)), 1e-4, 0.7)),
+        least_steps=np.clip(target.least_steps * np.exp(6 * surplus), 1e-4, 0.7),
     )

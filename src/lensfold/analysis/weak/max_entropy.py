@@ -23,7 +23,7 @@ _TRIED = np.geomspace(1 / FINEST, 1 / 2, 7)  # widths, over the field's side
 _DEFAULT_KAPPA = 0.02
 _MAX_STEPS = 400
 _LEAST_GAIN = 0.01  # in the log-posterior, for a step to be worth taking
-_MAX_WEIGHTS, _WEIGHT_STEP = 50, 1.5
+_MAX_WEIGHTS, _WEIGHT_STEP = 40, 1.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +75,10 @@ class _Reconstruction:
         used = np.unique(interpolator.indices)
         self.interpolator, self.null_cost = interpolator[:, used], data.null_cost
         self.fields = _blob_fields(self.blobs, fwhm, nodes.centres.reshape(2, -1)[:, used]) / data.weight
+        # The Fisher matrix, for which single precision does, sums over the galaxies or, if fewer, over the nodes.
+        self.gathers = len(data.catalogue) > len(used)
+        probes = self.fields if self.gathers else [self.interpolator @ rows for rows in self.fields]
+        self.probes = np.stack(list(probes), axis=1, dtype=np.float32)
 
     def field(self, masses: Floats) -> Floats:
         return np.asarray((self.interpolator @ (self.fields @ masses).T).T)
@@ -87,11 +91,12 @@ class _Reconstruction:
         """The log-likelihood's gradient by the masses, and its Fisher matrix."""
         gradient, fisher = self.data.information(self.field(masses))
         gradient = np.tensordot((self.interpolator.T @ gradient.T).T, self.fields, 2)
-        if self.interpolator.shape[0] < self.interpolator.shape[1]:
-            fields = np.array([self.interpolator @ rows for rows in self.fields])
-        else:  # more galaxies than nodes: gather their information on the nodes
-            fields, fisher = self.fields, (self.interpolator.T @ fisher.reshape(9, -1).T).T.reshape(3, 3, -1)
-        return gradient, sum(fields[a].T @ np.einsum("bi,bij->ij", fisher[a], fields) for a in range(3))  # type: ignore[return-value]
+        if self.gathers:
+            fisher = (self.interpolator.T @ fisher.reshape(9, -1).T).T.reshape(3, 3, -1)
+        strengths, axes = np.linalg.eigh(fisher.T)
+        roots = (axes * np.sqrt(np.maximum(strengths, 0))[:, None]).mT.astype(np.float32)
+        slopes = (roots @ self.probes).reshape(-1, len(masses))
+        return gradient, (slopes.T @ slopes).astype(np.float64)
 
 
 def _entropy(masses: Floats) -> float:
@@ -103,7 +108,7 @@ def _maximise(fit: _Reconstruction, masses: Floats, weight: float) -> _Solution:
     for _ in range(_MAX_STEPS):
         gradient, fisher = fit.derivatives(masses)
         root, before = np.sqrt(masses), fit.score(masses, weight)
-        factor = linalg.cholesky(root[:, None] * fisher * root + weight * np.eye(len(root)))
+        factor = linalg.cholesky(root[:, None] * fisher * root + weight * np.eye(len(root)), check_finite=False)
         pull = root * (gradient - weight * np.log(masses / _DEFAULT_KAPPA))
         step = np.clip(linalg.cho_solve((factor, False), pull) / root, -3, 3)
         trials = (masses * np.exp(length * step) for length in 0.5 ** np.arange(12))
@@ -120,7 +125,7 @@ def _solve(data: ShearData, fwhm: float) -> _Solution:
     fit = _Reconstruction(data, fwhm)
     masses = np.full(fit.fields.shape[2], _DEFAULT_KAPPA)
     # Start where the prior outweighs all the data.
-    weight = 10 * _DEFAULT_KAPPA * float(np.trace(fit.derivatives(masses)[1]))
+    weight = 4 * _DEFAULT_KAPPA * float(np.trace(fit.derivatives(masses)[1]))
     best = latest = _maximise(fit, masses, weight)
     for _ in range(_MAX_WEIGHTS):
         weight /= _WEIGHT_STEP
