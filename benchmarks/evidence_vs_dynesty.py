@@ -15,8 +15,10 @@ from common import timed, use_one_core
 from scipy.special import ndtri
 
 import lensfold
-from lensfold.inference.annealing import anneal
+from lensfold.inference.annealing import Annealer
+from lensfold.inference.evidence import run_batch
 from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
+from lensfold.runtime.executor import SERIAL
 
 SHEAR = Path(__file__).parents[1] / "examples" / "two-halo-shear" / "shear.csv"
 MOST = 5
@@ -36,13 +38,15 @@ def run_dynesty(likelihood, n, live):
     return sampler.results.logz[-1], sampler.results.logzerr[-1]
 
 
-def run_lensfold(likelihood, repeats, effort, **options):
-    """Seconds for one run of all n, and the mean and scatter of ln Z."""
-    runs = [
-        timed(lambda k=k: anneal(likelihood, MOST, effort, np.random.default_rng(k), **options)) for k in range(repeats)
-    ]
-    values = np.array([run.log_evidence[1:] for _, run in runs])
-    return np.mean([seconds for seconds, _ in runs]), values.mean(axis=0), values.std(axis=0, ddof=1)
+def run_lensfold(likelihood, repeats, **options):
+    """Seconds for a batch of four runs of all n at the default effort, and the mean and scatter of its ln Z."""
+
+    def batch(number):
+        annealers = [Annealer(likelihood, MOST, 2, np.random.default_rng([number, k]), **options) for k in range(4)]
+        return np.array([run.log_evidence[1:] for run in run_batch(annealers, [], SERIAL)])
+
+    seconds, values = zip(*(timed(lambda k=k: batch(k)) for k in range(repeats)), strict=True)
+    return np.mean(seconds), np.mean(values, axis=(0, 1)), np.mean(values, axis=1).std(axis=0, ddof=1), np.array(values)
 
 
 def show(label, seconds, values, scatter):
@@ -62,9 +66,10 @@ def main():
     catalogue = lensfold.load_shear(SHEAR, 1.2, sigma_intrinsic=0.25, sigma_obs=0.2)
     found = lensfold.mass_map(catalogue, 0.55, halos=1, error=1, pixels=8).map
     likelihood = HaloLikelihood(found.data, found.prior)
-    ours = run_lensfold(likelihood, arguments.repeats, effort=2)
-    show("lensfold, one run", *ours)
-    show("the same without jumps", *run_lensfold(likelihood, arguments.repeats, effort=2, jumps=False))
+    *ours, runs = run_lensfold(likelihood, arguments.repeats)
+    show("lensfold", *ours)
+    print("its stated errors:", np.sqrt(runs.var(axis=1, ddof=1).mean(axis=0) / 4).round(2))
+    show("the same without jumps", *run_lensfold(likelihood, 4, jumps=False)[:3])
     seconds, results = zip(
         *(timed(lambda n=n: run_dynesty(likelihood, n, arguments.live)) for n in range(1, MOST + 1)), strict=True
     )

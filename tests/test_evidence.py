@@ -123,8 +123,8 @@ def test_draws_give_each_mode_its_weight():
 
 
 def test_the_stated_error_matches_the_scatter_between_seeds():
-    toy = TOYS["unequal peaks"]
-    found = [estimate_evidence(toy, range(2, 3), 0.1, seed, SERIAL) for seed in range(16)]
+    toy = TOYS["a tight sum with two answers"]
+    found = [estimate_evidence(toy, range(2, 3), 0.3, seed, SERIAL) for seed in range(16)]
     misses = [each.log_evidence[2] - toy.log_evidence(2) for each in found]
     assert np.sqrt(np.mean(np.square(misses)) / np.mean([each.error[2] ** 2 for each in found])) == pytest.approx(
         1, abs=0.5
@@ -138,10 +138,10 @@ def test_threads_change_nothing():
 
 
 def test_runs_that_never_agree_are_an_error(monkeypatch):
-    def erratic(problem, most, effort, generator, hints):
-        return Run(generator.normal(0, 9, 2), [], 0, None)
+    def erratic(annealers, surveys, runner):
+        return [Run(annealer.generator.normal(0, 9, 2), [], 0, None) for annealer in annealers]
 
-    monkeypatch.setattr(evidence, "anneal", erratic)
+    monkeypatch.setattr(evidence, "run_batch", erratic)
     with pytest.raises(ConvergenceError, match="still uncertain"):
         estimate_evidence(Toy(), range(2), 0.1, 0, SERIAL)
 

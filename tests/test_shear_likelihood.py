@@ -115,18 +115,20 @@ def test_bad_priors(priors, message):
 def test_evidence_agrees_with_brute_force():
     """Weak data, for which plain averaging over the prior converges."""
     generator = np.random.default_rng(5)
-    catalogue = lensfold.mock_shear(make_lens(("nfw_potential", {"mass": 6e14})), 1.2, generator, count=40)
+    catalogue = lensfold.mock_shear(
+        make_lens(("nfw_potential", {"mass": 6e14})), 1.2, generator, count=40, sigma_obs=0.5
+    )
     result = lensfold.mass_map(catalogue, 0.5, halos=(1, 3), error=0.04, pixels=8)
     likelihood = HaloLikelihood(result.map.data, result.map.prior)
     halos = likelihood.workspace(3)
     for n in (1, 2, 3):
         values = [log_likelihood(halos, points) for points in generator.normal(size=(60000, n, 6))]
-        assert result.evidence.log_evidence[n] == pytest.approx(logsumexp(values) - np.log(len(values)), abs=0.15)
+        assert result.evidence.log_evidence[n] == pytest.approx(logsumexp(values) - np.log(len(values)), abs=0.1)
 
 
 def test_fourier_shear_agrees_with_a_compact_lens():
     lens = make_lens(("pseudo_jaffe", {"sigma": 900, "core": 8, "truncation": 12, "x": 10, "q": 0.6, "angle": 25}))
-    grid = Grid(0, 0, 1.5, (300, 340))
+    grid = Grid(0, 0, 0.7, (500, 540))
     kappa = grid.mean_convergence(lens, float(PLANE.weight(2)))
     points = np.random.default_rng(6).uniform(-60, 60, (2, 200))
     assert reduced_shear(ConvergenceMap(grid, kappa), points, 2) == pytest.approx(

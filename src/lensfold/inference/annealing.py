@@ -8,8 +8,7 @@ filter joins the two, so that each counts where it is precise.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import starmap
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,7 +16,7 @@ from scipy.special import expit
 
 from lensfold.inference.chains import BIRTH, DEATH, IDLE, Chains, Target, chains_from
 from lensfold.inference.mixture import Mixture, blend, refit, with_tails
-from lensfold.inference.tuning import prior_target, retuned
+from lensfold.inference.tuning import prior_target, with_mixture, with_steps_tuned
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.errors import ConvergenceError
 
@@ -25,7 +24,8 @@ _CHAINS = 8  # for each n
 _RECORDS = 16  # of each chain in a round
 _KEPT_SHARE = 0.6  # effective share of a population that survives one rise of the power
 _MAX_ROUNDS = 400
-_TUNING_ROUNDS = 4
+_TUNING_ROUNDS = 3
+_SETTLING_ROUNDS = 2
 _MEASURING_ROUNDS = 6
 _SPARE_MEMBERS = 4  # of the mixture, beyond one for each component
 _CORRELATION = 4.0  # how many successive states are worth one independent one
@@ -50,6 +50,14 @@ class Run:
     draws: list[Floats]
     evaluations: int
     mixture: Mixture  # fitted to the posterior's components
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The components of a sample of states for each n from 1, and the mixture fitted to them."""
+
+    mixture: Mixture
+    sample: list[Floats]
 
 
 class _Evidences:
@@ -112,8 +120,11 @@ def _resample(weights: Floats, count: int, generator: np.random.Generator) -> In
     return np.searchsorted(np.cumsum(weights)[:-1], (generator.random() + np.arange(count)) / count)
 
 
-class _Annealer:
-    """The state of one run."""
+class Annealer:
+    """One run for n = 0 to `most`: `explore`, then `measure`. Its cost grows in proportion to `effort`.
+
+    `hints` are mixtures from earlier runs, which add to the proposals.
+    """
 
     def __init__(
         self,
@@ -121,8 +132,8 @@ class _Annealer:
         most: int,
         effort: int,
         generator: np.random.Generator,
-        hints: Sequence[Mixture],
-        jumps: bool,
+        hints: Sequence[Mixture] = (),
+        jumps: bool = True,
     ) -> None:
         self.problem, self.most, self.generator, self.hints = problem, most, generator, hints
         longer = round(effort ** (1 / 3))  # more effort buys mostly more chains, which keep rare modes alive
@@ -132,30 +143,53 @@ class _Annealer:
         self.points = generator.standard_normal((len(self.counts), most, problem.size))
         self.evidences, self.evaluations, self.drift = _Evidences(most), 0, _DRIFT / effort
         self.target = prior_target(most, problem.size, jumps)
-        self.fitted = self.target.mixture
+        self.survey = Survey(self.target.mixture, [])
 
-    def advance(self, records: int, stride: int) -> Chains:
+    def explore(self) -> Self:
+        """Anneal to the posterior, and survey it."""
+        for _ in range(_MAX_ROUNDS):
+            chains = self._advance(self.stride)
+            strata = [chains.log_likelihoods[chains.counts == n] for n in range(1, self.most + 1)]
+            self._restart([chains], _next_rise(strata, 1 - self.target.power))
+            if self.target.power == 1:
+                break
+        else:
+            raise ConvergenceError(f"annealing did not reach the posterior in {_MAX_ROUNDS} rounds")
+        tuning: list[Chains] = []
+        for _ in range(_TUNING_ROUNDS):
+            tuning.append(self._advance(self.stride))
+            self._restart(tuning[len(tuning) // 3 :], 0.0)
+        return self
+
+    def measure(self, surveys: Sequence[Survey]) -> Run:
+        """Sample the posterior, with moves that know every mode that any of these surveys found.
+
+        The moves are now left alone: fitting them to the very states that they act on would bias ln Z.
+        """
+        sample = [np.concatenate(parts) for parts in zip(*(survey.sample for survey in surveys), strict=True)]
+        self._tune(
+            blend([survey.mixture for survey in surveys], [1 / len(surveys)] * len(surveys)), sample, 2 * _SPARE_MEMBERS
+        )
+        settling, final = (self._advance(self.stride * rounds) for rounds in (_SETTLING_ROUNDS, _MEASURING_ROUNDS))
+        visits = [final if (final.counts == n).any() else settling for n in range(self.most + 1)]
+        draws = [chains.points[chains.counts == n, :n] for n, chains in enumerate(visits)]
+        return Run(self.evidences.values, draws, self.evaluations, self.survey.mixture)
+
+    def _advance(self, stride: int) -> Chains:
         """Run every chain on from where it stands, and take in what its jumps say."""
-        chains = chains_from(self.counts, self.points, records, stride, self.generator)
+        chains = chains_from(self.counts, self.points, _RECORDS, stride, self.generator)
         self.problem.run(self.target._replace(log_weights=-self.evidences.values), chains)
         self.evaluations += int((chains.kinds != IDLE).sum() + self.counts.sum())
         self.counts, self.points = chains.counts[:, -1], chains.points[:, -1]
-        links = range(self.most if self.target.power else 0)
-        ratios = [
-            [
-                chains.log_ratios[(chains.kinds == kind) & (chains.sizes == size)]
-                for kind, size in ((BIRTH, n), (DEATH, n + 1))
-            ]
-            for n in links
-        ]
-        for n, measured in zip(links, starmap(_bridge, ratios), strict=True):
-            if measured:
+        for n in range(self.most if self.target.power else 0):
+            births = chains.log_ratios[(chains.kinds == BIRTH) & (chains.sizes == n)]
+            if measured := _bridge(births, chains.log_ratios[(chains.kinds == DEATH) & (chains.sizes == n + 1)]):
                 # Earlier estimates came from a population that may have lagged, so a good bridge overrides them.
                 self.evidences.loosen(n, self.drift if measured[1] < self.drift else 0.0)
                 self.evidences.observe(n, *measured)
         return chains
 
-    def restart(self, rounds: list[Chains], rise: float) -> None:
+    def _restart(self, rounds: list[Chains], rise: float) -> None:
         """Raise the power, and from the rounds' states start equally many chains for each n, with moves to suit."""
         starts, sample = [np.zeros((self.width, *self.points.shape[1:]))], []
         for n in range(1, self.most + 1):
@@ -169,44 +203,13 @@ class _Annealer:
             sample.append(points[rows, :n].reshape(-1, self.problem.size))
         self.counts, self.points = np.repeat(np.arange(self.most + 1), self.width), np.concatenate(starts)
         power = 1.0 if rise == 1 - self.target.power else self.target.power + rise
-        self.fitted = refit(self.fitted, np.concatenate(sample), self.most + _SPARE_MEMBERS, self.generator)
+        self.target = with_steps_tuned(self.target, rounds[-1])._replace(power=power)
+        self._tune(self.survey.mixture, sample, _SPARE_MEMBERS)
+
+    def _tune(self, start: Mixture, sample: list[Floats], spare: int) -> None:
+        fitted = refit(start, np.concatenate(sample), self.most + spare, self.generator)
         shares = np.array([3 * max(len(self.hints), 1), *(1 for _ in self.hints)])
-        mixture = blend([with_tails(self.fitted), *self.hints], (shares / shares.sum()).tolist())
-        self.target = retuned(self.target, rounds[-1], mixture, sample)._replace(power=power)
-
-
-def anneal(
-    problem: Components,
-    most: int,
-    effort: int,
-    generator: np.random.Generator,
-    hints: Sequence[Mixture] = (),
-    jumps: bool = True,
-) -> Run:
-    """One independent run for n = 0 to `most`. Its cost grows in proportion to `effort`.
-
-    `hints` are the mixtures of other runs. They add to the proposals, so that no mode found there is missed here.
-    """
-    run = _Annealer(problem, most, effort, generator, hints, jumps)
-    for _ in range(_MAX_ROUNDS):
-        chains = run.advance(_RECORDS, run.stride)
-        strata = [chains.log_likelihoods[chains.counts == n] for n in range(1, most + 1)]
-        run.restart([chains], _next_rise(strata, 1 - run.target.power))
-        if run.target.power == 1:
-            break
-    else:
-        raise ConvergenceError(f"annealing did not reach the posterior in {_MAX_ROUNDS} rounds")
-    tuning: list[Chains] = []
-    for _ in range(_TUNING_ROUNDS):
-        tuning.append(run.advance(_RECORDS, run.stride))
-        run.restart(tuning[len(tuning) // 3 :], 0.0)
-    # Moves that were fitted to the very states they act on would bias ln Z, so they are now left alone.
-    settling = run.advance(_RECORDS, run.stride)
-    final = run.advance(_RECORDS, run.stride * _MEASURING_ROUNDS)
-    draws = [(final if (final.counts == n).any() else settling) for n in range(most + 1)]
-    return Run(
-        run.evidences.values,
-        [chains.points[chains.counts == n, :n] for n, chains in enumerate(draws)],
-        run.evaluations,
-        run.fitted,
-    )
+        self.survey = Survey(fitted, sample)
+        self.target = with_mixture(
+            self.target, blend([with_tails(fitted), *self.hints], (shares / shares.sum()).tolist()), sample
+        )

@@ -1,11 +1,12 @@
 """Evidences with errors: independent runs, repeated until they agree as well as asked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from lensfold.inference.annealing import Components, Run, anneal
+from lensfold.inference.annealing import Annealer, Components, Run, Survey
 from lensfold.inference.mixture import Mixture
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.errors import ConvergenceError
@@ -45,24 +46,28 @@ class Evidence:
         return self.log_evidence[best] - self.log_evidence[last] > float(np.hypot(self.error[best], self.error[last]))
 
 
-def _run(problem: Components, most: int, effort: int, hints: list[Mixture], seed: int, number: int) -> Run:
-    return anneal(problem, most, effort, task_generator(seed, effort, number), hints)
+def run_batch(annealers: Sequence[Annealer], surveys: list[Survey], runner: Runner) -> list[Run]:
+    """Each run explores alone. All then measure with what any has found, which is added to `surveys`."""
+    explored = runner.map(Annealer.explore, annealers, "Exploring")
+    surveys += [annealer.survey for annealer in explored]
+    return runner.map(partial(Annealer.measure, surveys=surveys), explored, "Sampling")
 
 
 def estimate_evidence(problem: Components, counts: range, error: float, seed: int, runner: Runner) -> Evidence:
     """ln Z for each n in `counts`, to a standard error of `error` for every n that matters.
 
-    Runs that disagree widely have missed modes. They are then replaced by larger ones, which are told where
-    the best of them went.
+    Runs that disagree widely have missed modes. They are then replaced by larger ones, which are told what
+    they found.
     """
     least_effort, evaluations = int(np.clip(round((0.14 / error) ** 2), 1, 16)), 0
     hints: list[Mixture] = []
     for effort in (least_effort * 3**attempt for attempt in range(_ATTEMPTS)):
         runs: list[Run] = []
+        surveys: list[Survey] = []
         worst = 0.0
         while len(runs) * (worst / error) ** 2 <= _MAX_RUNS:
-            numbers = range(len(runs), len(runs) + _BATCH)
-            runs += runner.map(partial(_run, problem, counts[-1], effort, hints, seed), numbers, "Sampling")
+            generators = [task_generator(seed, effort, len(runs) + k) for k in range(_BATCH)]
+            runs += run_batch([Annealer(problem, counts[-1], effort, g, hints) for g in generators], surveys, runner)
             evaluations += sum(run.evaluations for run in runs[-_BATCH:])
             values = np.array([run.log_evidence[counts] for run in runs])
             mean, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(runs))
@@ -71,5 +76,5 @@ def estimate_evidence(problem: Components, counts: range, error: float, seed: in
                 draws = {n: np.concatenate([run.draws[n] for run in runs]) for n in counts}
                 by_count = (dict(zip(counts, column.tolist(), strict=True)) for column in (mean, errors))
                 return Evidence(next(by_count), next(by_count), draws, len(runs), evaluations)
-        hints = [runs[k].mixture for k in np.argsort(-values[:, matters].sum(axis=1))[:2]]
+        hints = [runs[-1].mixture]  # fitted to all the surveys
     raise ConvergenceError(f"ln Z is still uncertain by {worst:.2f}, not {error:g}, after the longest runs")

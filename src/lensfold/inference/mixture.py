@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lensfold.runtime.arrays import Floats
+from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import entry, inner
 
 _LEAST_PRIOR_SHARE = 0.15
@@ -93,12 +93,21 @@ def memberships(mixture: Mixture, points: Floats) -> Floats:
     return shares
 
 
+def _most_needed(densities: Floats, background: Floats, count: int) -> Integers:
+    """Drop members one by one, each time the one whose points the rest explain best."""
+    kept = np.arange(densities.shape[1])
+    while len(kept) > count:
+        shares = densities[:, kept] / (background + densities[:, kept].sum(axis=1) + 1e-300)[:, None]
+        kept = np.delete(kept, np.log1p(-0.999 * shares).sum(axis=0).argmax())
+    return kept
+
+
 def refit(mixture: Mixture, points: Floats, members: int, generator: np.random.Generator) -> Mixture:
     """Fit to `points` by expectation-maximisation, from the old members and new ones seeded among the points."""
     size = points.shape[1]
     owners = memberships(mixture, points)
-    # Keep the members whose points no other would explain, and seed where the prior or little else does.
-    kept = 1 + np.argsort(np.log1p(-0.999 * owners[:, 1:]).sum(axis=0))[: members - 2]
+    # New members are seeded mostly where only the prior explains the points.
+    kept = 1 + _most_needed(owners[:, 1:], owners[:, 0], members - 2)
     unexplained = owners[:, 0] + 0.02
     seeds = points[generator.choice(len(points), 2, p=unexplained / unexplained.sum())]
     spreads = np.empty((2, size, size))

@@ -27,23 +27,25 @@ def prior_target(most: int, size: int, jumps: bool) -> Target:
     )
 
 
-def retuned(target: Target, chains: Chains, mixture: Mixture, components: list[Floats]) -> Target:
-    """Moves that suit a sample of the `components` of states of each n from 1, given how the last `chains` fared."""
+def with_steps_tuned(target: Target, chains: Chains) -> Target:
+    """With longer or shorter steps for each n, by how these chains fared."""
+    steps, size = chains.kinds == STEP, len(target.least_steps)
+    sizes, chances = chains.sizes[steps], np.exp(np.minimum(chains.log_ratios[steps], 0))
+    surplus = np.bincount(sizes, chances - _ACCEPTANCE, size) / (np.bincount(sizes, None, size) + 5)
+    return target._replace(least_steps=np.clip(target.least_steps * np.exp(6 * surplus), 1e-4, 0.7))
+
+
+def with_mixture(target: Target, mixture: Mixture, components: list[Floats]) -> Target:
+    """With moves that suit a sample of the `components` of states of each n from 1."""
     # A birth should bring whatever states with one more component have more of.
     numbers = np.array([memberships(mixture, points).mean(axis=0) * n for n, points in enumerate(components, 1)])
     births = np.maximum(np.diff(numbers, axis=0, prepend=0), 0) + 0.15 * mixture.shares
     births[1:, 0] += 0.1
     births /= births.sum(axis=1, keepdims=True)
     narrowing = mixture.log_heights - np.log(mixture.shares)
-    steps = chains.kinds == STEP
-    sizes, chances = chains.sizes[steps], np.exp(np.minimum(chains.log_ratios[steps], 0))
-    surplus = np.bincount(sizes, chances - _ACCEPTANCE, len(births) + 1) / (
-        np.bincount(sizes, None, len(births) + 1) + 5
-    )
     return target._replace(
         mixture=mixture,
         births=births,
         removable=births / (numbers + 0.2 * births),
         firmness=_FIRM * np.clip((narrowing - _NARROW) / 4, 0, 1),
-        least_steps=np.clip(target.least_steps * np.exp(6 * surplus), 1e-4, 0.7),
     )
