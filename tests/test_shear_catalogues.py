@@ -135,7 +135,7 @@ def test_noise_is_measured_without_the_lensing_signal(load, table, given):
     [
         ({"cuts": ["mag 24"]}, "is not a comparison"),
         ({"cuts": ["zz > 1"]}, "unknown column 'zz'; did you mean 'z'"),
-        ({"cuts": ["z > 9"]}, "fewer than 10 usable galaxies; 2000 dropped: cut z > 9"),
+        ({"cuts": ["z > 9"]}, "fewer than 10 usable galaxies; 2000 dropped: failed the cut z > 9"),
         ({"columns": {"e3": "e1"}}, "unknown column 'e3'"),
         ({"columns": {"e1": "x"}, "z_source": 1, "nz": "n.txt"}, "not both"),
         ({"sigma_obs": -1}, "sigma_obs must be from 0 to 10"),

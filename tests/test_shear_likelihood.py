@@ -112,6 +112,11 @@ def test_bad_priors(priors, message):
         draws_of(priors)
 
 
+def test_priors_that_allow_an_impossible_halo_are_refused():
+    with pytest.raises(lensfold.InputError, match="must be less than the truncation"):
+        HaloPrior.build(PLANE, "dpie", EXTENT, {"core": {"uniform": [0, 60]}})
+
+
 def test_evidence_agrees_with_brute_force():
     """Weak data, for which plain averaging over the prior converges."""
     generator = np.random.default_rng(5)

@@ -4,41 +4,43 @@ import numpy as np
 
 from lensfold.analysis.fitting import BestFit
 from lensfold.inference.least_squares import global_covariance
+from lensfold.runtime.arrays import Floats
 
 _CENTRED = 0.15  # of a prior's standard deviation; an honest prior comes this close about one time in ten
 _INFORMATIVE = 10.0  # a prior this many times wider than the data's own error tells a fold nothing
 
 
+def _data_errors(best: BestFit) -> Floats:
+    """The lens coordinates' errors without their priors."""
+    coordinates, linear = best.objective.coordinates, best.solution.linear
+    loose = np.where(coordinates.space.lower < coordinates.space.upper, (30 * coordinates.usual_scale) ** -2.0, np.inf)
+    from_data = linear._replace(global_slopes=linear.global_slopes * (linear.local >= 0))
+    return np.sqrt(np.diag(global_covariance(from_data, loose)))
+
+
+def _prior_shape(best: BestFit, j: int, value: float) -> tuple[float, float] | None:
+    """A stated prior's standard deviation as a coordinate, and how many of those the value is from its centre."""
+    coordinates, linear = best.objective.coordinates, best.solution.linear
+    prior, space = coordinates.free[j].prior, coordinates.space
+    if prior.gaussian:
+        distance = ((np.log10(value) if prior.log_gaussian else value) - prior.gaussian[0]) / prior.gaussian[1]
+        return float(1 / np.linalg.norm(linear.global_slopes[j, linear.local < 0])), distance
+    if space.upper[j] - space.lower[j] >= 3 * coordinates.usual_scale[j]:  # a wide range
+        return None
+    limits = np.array([prior.lower, value, prior.upper])
+    lower, value, upper = np.log(limits) if prior.log_uniform else limits
+    return (space.upper[j] - space.lower[j]) / 12**0.5, ((value - lower) / (upper - lower) - 0.5) * 12**0.5
+
+
 def leaking_priors(best: BestFit) -> list[str]:
     """The informative priors centred on the best fit, if there are too many of them for chance."""
-    coordinates, linear = best.objective.coordinates, best.solution.linear
-    values = coordinates.parameters(best.solution.point)[0]
-    data_rows = linear.local >= 0
-    from_data = linear._replace(global_slopes=linear.global_slopes * data_rows)
-    loose = 1 / (30 * np.maximum(coordinates.space.scale, coordinates.usual_scale)) ** 2
-    loose[coordinates.space.lower == coordinates.space.upper] = np.inf
-    errors = np.sqrt(np.diag(global_covariance(from_data, loose)))
-    informative, centred = [], []
+    coordinates = best.objective.coordinates
+    values, errors = coordinates.parameters(best.solution.point)[0], _data_errors(best)
+    distances = {}
     for j, parameter in enumerate(coordinates.free):
-        prior, value = parameter.prior, values[parameter.name]
-        stated = best.objective.model.spec.components[parameter.component].parameters.get(parameter.definition.name)
-        if prior.gaussian:
-            width = 1 / np.linalg.norm(linear.global_slopes[j, ~data_rows])
-            distance = ((np.log10(value) if prior.log_gaussian else value) - prior.gaussian[0]) / prior.gaussian[1]
-        elif (
-            stated
-            and (stated.uniform or stated.log_uniform)
-            and coordinates.space.scale[j] < coordinates.usual_scale[j]
-        ):
-            width = (coordinates.space.upper[j] - coordinates.space.lower[j]) / 12**0.5
-            lower, upper, value = (
-                np.log([prior.lower, prior.upper, value]) if prior.log_uniform else (prior.lower, prior.upper, value)
-            )
-            distance = (value - (lower + upper) / 2) / (upper - lower) * 12**0.5
-        else:
-            continue
+        shape = _prior_shape(best, j, values[parameter.name])
         # A prior far tighter than the data holds its parameter at its centre, leak or no leak.
-        if errors[j] / 3 < width < _INFORMATIVE * errors[j]:
-            informative.append(parameter.name)
-            centred += [parameter.name] * bool(abs(distance) < _CENTRED)
-    return centred if len(centred) >= 3 and 3 * len(centred) >= 2 * len(informative) else []
+        if shape and errors[j] / 3 < shape[0] < _INFORMATIVE * errors[j]:
+            distances[parameter.name] = shape[1]
+    centred = [name for name, distance in distances.items() if abs(distance) < _CENTRED]
+    return centred if len(centred) >= 3 and 3 * len(centred) >= 2 * len(distances) else []

@@ -37,14 +37,9 @@ def shape_variances(
         return variance * ones, errors**2, f"The intrinsic scatter, {variance**0.5:.3f}, was measured from the shapes."
     relative = ones if weights is None else 1 / weights
     total = _scatter(positions, ellipticities, relative) * relative
-    own = (
-        intrinsic**2 * ones
-        if intrinsic and weights is None
-        else np.minimum((TYPICAL_INTRINSIC if intrinsic is None else intrinsic) ** 2, (1 - _LEAST_SHARE) * total)
-    )
+    own = np.full_like(total, (TYPICAL_INTRINSIC if intrinsic is None else intrinsic) ** 2)
+    if intrinsic is None or weights is not None:
+        own = np.minimum(own, (1 - _LEAST_SHARE) * total)
     note = f"The scatter of e1 and e2, {np.mean(1 / total) ** -0.5:.3f} each, was measured from the shapes"
-    return (
-        own,
-        np.maximum(total - own, _LEAST_SHARE * total),
-        note + ("." if weights is None else ", and scales the weights."),
-    )
+    note += "." if weights is None else ", and scales the weights."
+    return own, np.maximum(total - own, _LEAST_SHARE * total), note

@@ -120,8 +120,8 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
     shapes = np.array([rows.column(key, -LARGEST_SHAPE, LARGEST_SHAPE) for key in ("e1", "e2")])
     _drop_placeholders(rows, shapes)
     for cut in options.cuts:
-        rows.drop(~_passes(sheet, cut), f"cut {cut}")
-    errors, weights = _errors(rows) if options.sigma_obs is None else (None, None)
+        rows.drop(~_passes(sheet, cut), f"failed the cut {cut}")
+    errors, weights = _errors(rows, options)
     shapes, gain = _calibrate(rows, shapes, options)
     redshifts = _redshifts(rows, options)
     positions, frame = _positions(rows, options)
@@ -133,13 +133,9 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
         positions[0] *= 1 if sheet.on_sky else -1
     if not np.ptp(positions, axis=1).all():
         raise InputError("the galaxies cover no area", path)
-    errors = (
-        np.full(len(gain), options.sigma_obs)
-        if options.sigma_obs is not None
-        else errors
-        if errors is None
-        else errors[kept] * gain
-    )
+    errors = errors if errors is None else errors[kept] * gain
+    if options.sigma_obs is not None:
+        errors = np.full(len(gain), options.sigma_obs)
     weights = weights if weights is None else weights[kept] / gain**2
     intrinsic, observed, note = shape_variances(positions, shapes, options.sigma_intrinsic, errors, weights)
     return ShearCatalogue(
@@ -153,7 +149,7 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
         path,
         {file: file_hash(file) for file in (path, *([options.nz] if options.nz else []))},
         rows.dropped,
-        (note,) if note else (),
+        tuple(filter(None, (note, _shape_note(sheet, options)))),
     )
 
 
@@ -183,14 +179,23 @@ def _passes(sheet: Sheet, cut: str) -> Mask:
     return passing
 
 
-def _errors(rows: _Rows) -> tuple[Floats | None, Floats | None]:
+def _errors(rows: _Rows, options: ShearOptions) -> tuple[Floats | None, Floats | None]:
     """Measurement errors or, failing those or if named by the user, weights. A weight of zero always drops its row."""
     weights = rows.optional("weight", np.finfo(float).tiny, np.finfo(float).max)
-    if "weight" in rows.sheet.chosen:
+    if "weight" in rows.sheet.chosen or options.sigma_obs is not None:
         return None, weights
     if rows.sheet.find("e1_err") and "sigma" not in rows.sheet.chosen:
         return np.sqrt(np.mean([rows.column(key, 0, 10) ** 2 for key in ("e1_err", "e2_err")], axis=0)), None
     return rows.optional("sigma", 0, 10), weights
+
+
+def _shape(sheet: Sheet, options: ShearOptions) -> Shape:
+    return options.shape or ("distortion" if sheet.require("e1").heading.lower().startswith("chi") else "ellipticity")
+
+
+def _shape_note(sheet: Sheet, options: ShearOptions) -> str:
+    """Nothing in the numbers tells the two apart, so the choice is always stated."""
+    return "" if options.shape else f"Each shape was read as its {_shape(sheet, options)}; --shape changes that."
 
 
 def _calibrate(rows: _Rows, shapes: Floats, options: ShearOptions) -> tuple[Floats, Floats]:
@@ -202,8 +207,7 @@ def _calibrate(rows: _Rows, shapes: Floats, options: ShearOptions) -> tuple[Floa
 
     gain = 1 / (1 + bias("m", -0.9, 9))
     shapes = (shapes - [bias("c1", -1, 1), bias("c2", -1, 1)]) * gain
-    named_chi = rows.sheet.require("e1").heading.lower().startswith("chi")
-    if (options.shape or ("distortion" if named_chi else "ellipticity")) == "distortion":
+    if _shape(rows.sheet, options) == "distortion":
         # Noise can take a distortion past 1, where the conversion ends; such a shape is left as it is.
         factor = 1 / (1 + np.sqrt(np.clip(1 - (shapes**2).sum(axis=0), 0, 1)))
         return shapes * factor, gain * factor

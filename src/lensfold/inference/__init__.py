@@ -1,1 +1,1 @@
-"""Optimisation that knows nothing of lensing."""
+"""Optimisation and sampling that know nothing of lensing."""

@@ -1,9 +1,7 @@
 """One run of sequential Monte Carlo that gives the evidence for every number of components at once.
 
-A population of states for each number n is annealed from the prior to the posterior, and each rise of the
-likelihood's power multiplies that n's evidence by a mean weight. Births and deaths carry states between
-neighbouring n, and how often they would succeed measures the ratio of those evidences (Bennett 1976). A Kalman
-filter joins the two, so that each counts where it is precise.
+A population of states for each number n is annealed from the prior to the posterior. Between rises of the
+likelihood's power, short chains move the states, and births and deaths carry them from one n to the next.
 """
 
 from collections.abc import Sequence
@@ -12,9 +10,9 @@ from typing import Protocol, Self
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit
 
 from lensfold.inference.chains import BIRTH, DEATH, IDLE, Chains, Target, chains_from
+from lensfold.inference.evidence_filter import EvidenceFilter
 from lensfold.inference.mixture import Mixture, blend, refit, with_tails
 from lensfold.inference.tuning import prior_target, with_mixture, with_steps_tuned
 from lensfold.runtime.arrays import Floats, Integers
@@ -28,7 +26,6 @@ _TUNING_ROUNDS = 3
 _SETTLING_ROUNDS = 2
 _MEASURING_ROUNDS = 6
 _SPARE_MEMBERS = 4  # of the mixture, beyond one for each component
-_CORRELATION = 4.0  # how many successive states are worth one independent one
 _DRIFT = 0.4  # the variance of a link in ln Z that lagging may cause, at unit effort
 
 
@@ -60,28 +57,6 @@ class Survey:
     sample: list[Floats]
 
 
-class _Evidences:
-    """Estimates of ln Z for each n, and their covariance. ln Z is exactly 0 for n = 0."""
-
-    def __init__(self, most: int) -> None:
-        self.values, self.covariance = np.zeros(most + 1), np.zeros((most + 1, most + 1))
-
-    def add(self, n: int, change: float, variance: float) -> None:
-        self.values[n] += change
-        self.covariance[n, n] += variance
-
-    def loosen(self, n: int, variance: float) -> None:
-        """Trust ln Z(n + 1) - ln Z(n) less."""
-        self.covariance[n + 1 :, n + 1 :] += variance
-
-    def observe(self, n: int, difference: float, variance: float) -> None:
-        """Take in a measurement of ln Z(n + 1) - ln Z(n)."""
-        shared = self.covariance[n + 1] - self.covariance[n]
-        gain = shared / (shared[n + 1] - shared[n] + variance)
-        self.values += gain * (difference - self.values[n + 1] + self.values[n])
-        self.covariance -= np.outer(gain, shared)
-
-
 def _weights(log_likelihoods: Floats, rise: float) -> tuple[Floats, float]:
     """Normalised importance weights, and the log of their mean before that."""
     weights = np.exp(rise * (log_likelihoods - log_likelihoods.max()))
@@ -102,18 +77,6 @@ def _next_rise(strata: list[Floats], room: float) -> float:
         )
 
     return room if surplus(np.log(room)) > 0 else float(np.exp(brentq(surplus, -80, np.log(room), xtol=0.01)))
-
-
-def _bridge(births: Floats, deaths: Floats) -> tuple[float, float] | None:
-    """Bennett's estimate of ln Z(n + 1) - ln Z(n) from the jumps' log ratios, with its variance."""
-    if min(len(births), len(deaths)) < 5:
-        return None
-    low, high = min(births.max(), -deaths.max()) - 20, max(births.max(), -deaths.max()) + 20
-    if high - low > 1e4:
-        return None
-    shift = brentq(lambda c: expit(births - c).sum() - expit(deaths + c).sum(), low, high, xtol=1e-4)
-    overlap = expit(births - shift).sum()
-    return (shift + np.log(len(deaths) / len(births)), 2 * _CORRELATION / overlap) if overlap > 2 else None
 
 
 def _resample(weights: Floats, count: int, generator: np.random.Generator) -> Integers:
@@ -141,7 +104,7 @@ class Annealer:
         self.stride = max(3, most + 1, problem.size // 2) * longer
         self.counts = np.repeat(np.arange(most + 1), self.width)
         self.points = generator.standard_normal((len(self.counts), most, problem.size))
-        self.evidences, self.evaluations, self.drift = _Evidences(most), 0, _DRIFT / effort
+        self.evidences, self.evaluations = EvidenceFilter(most, _DRIFT / effort), 0
         self.target = prior_target(most, problem.size, jumps)
         self.survey = Survey(self.target.mixture, [])
 
@@ -183,10 +146,8 @@ class Annealer:
         self.counts, self.points = chains.counts[:, -1], chains.points[:, -1]
         for n in range(self.most if self.target.power else 0):
             births = chains.log_ratios[(chains.kinds == BIRTH) & (chains.sizes == n)]
-            if measured := _bridge(births, chains.log_ratios[(chains.kinds == DEATH) & (chains.sizes == n + 1)]):
-                # Earlier estimates came from a population that may have lagged, so a good bridge overrides them.
-                self.evidences.loosen(n, self.drift if measured[1] < self.drift else 0.0)
-                self.evidences.observe(n, *measured)
+            deaths = chains.log_ratios[(chains.kinds == DEATH) & (chains.sizes == n + 1)]
+            self.evidences.add_jumps(n, births, deaths)
         return chains
 
     def _restart(self, rounds: list[Chains], rise: float) -> None:
@@ -197,7 +158,7 @@ class Annealer:
             weights, log_mean = _weights(
                 np.concatenate([chains.log_likelihoods[chains.counts == n] for chains in rounds]), rise
             )
-            self.evidences.add(n, log_mean, 2 * _CORRELATION * (float(weights @ weights) - 1 / len(weights)))
+            self.evidences.add_rise(n, log_mean, weights)
             starts.append(points[_resample(weights, self.width, self.generator)])
             rows = _resample(weights, max(5 * _RECORDS * self.width // (self.most + 1), 40), self.generator)
             sample.append(points[rows, :n].reshape(-1, self.problem.size))

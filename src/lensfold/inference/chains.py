@@ -131,6 +131,49 @@ def _choose_partner(target: Target, state: _State, n: int, k: int, share: float)
     return -1, -1, norm
 
 
+@inner
+def _choose_kind(target: Target, n: int, share: float) -> int:
+    if share < target.jump_share:
+        return BIRTH if n < len(target.births) else IDLE
+    if n == 0:
+        return IDLE
+    if share < 2 * target.jump_share:
+        return DEATH
+    return REDRAW if share > 0.9 else WALK if share > 0.75 else STEP
+
+
+@inner
+def _classify(mixture: Mixture, state: _State, slot: int) -> None:
+    state.excess[slot] = log_excess(mixture, state.points[slot], state.memberships[slot])
+
+
+@inner
+def _draw(target: Target, state: _State, kind: int, n: int, old: int, u: Floats, noise: Floats) -> float:
+    """Propose a point for the first spare slot. Return its part of the log ratio, unless this is a birth."""
+    new, odds = state.slots[n], target.mixture.shares
+    if kind == BIRTH:
+        odds = target.births[n]
+    elif kind == STEP:
+        odds = state.memberships[old]
+    step = target.least_steps[n] ** u[2] if kind in (STEP, WALK) else 1.0
+    draw_near(target.mixture, _pick(odds, u[3]), state.points[old], step, kind == WALK, noise, state.points[new])
+    _classify(target.mixture, state, new)
+    if kind == WALK:
+        return _log_prior_ratio(state.points[new], state.points[old])
+    return 0.0 if kind == BIRTH else float(state.excess[old] - state.excess[new])
+
+
+@inner
+def _move_partner(target: Target, state: _State, n: int, k: int, partner: int, member: int, norm: float) -> float:
+    """Swap the partner for its shifted self in the last slot. Return what that adds to the log ratio."""
+    before, moved = state.slots[partner], state.slots[-1]
+    _classify(target.mixture, state, moved)
+    _swap(state.slots, partner, len(state.slots) - 1)
+    back = state.memberships[moved, member] / max(_score_components(state, n, target.firmness, k), 1.0)
+    choice = math.log(back * norm / state.memberships[before, member])
+    return choice + _log_prior_ratio(state.points[moved], state.points[before])
+
+
 @template
 def run_chains(
     clear: Callable[[Any], None],
@@ -146,8 +189,8 @@ def run_chains(
 
     The problem keeps each component's contribution in a numbered slot, with two more slots than components.
     `clear(problem)` removes all components, and `place(problem, slot, point)` computes one.
-    `score(problem, change)` is the log-likelihood, over that of no
-    components, if the change were made, and `accept(problem, change)` makes it.
+    `score(problem, change)` is the log-likelihood, over that of no components, if the change were made, and
+    `accept(problem, change)` makes it.
 
     `react(problem, member, old, new, point)` shifts the `point` of a component that lies in this member of the
     mixture, to make up for slot `new` replacing slot `old`. The shift must not depend on `point`, and must
@@ -162,26 +205,14 @@ def run_chains(
         n = chains.counts[c, 0]
         for k in range(n):
             copy(chains.points[c, 0, k], points[slots[k]])
-            state.excess[slots[k]] = log_excess(mixture, points[slots[k]], state.memberships[slots[k]])
+            _classify(mixture, state, slots[k])
             place(problem, slots[k], points[slots[k]])
             accept(problem, (none, slots[k], none, none))
         current = score(problem, (none, none, none, none))
         chains.log_likelihoods[c, 0] = current = current if current > IMPOSSIBLE else IMPOSSIBLE
         for t in range(chains.kinds.shape[1]):
-            u, share = chains.uniforms[c, t], target.jump_share
-            kind = (
-                BIRTH
-                if u[0] < share
-                else DEATH
-                if u[0] < 2 * share
-                else REDRAW
-                if u[0] > 0.9
-                else WALK
-                if u[0] > 0.75
-                else STEP
-            )
-            if n == (most if kind == BIRTH else 0):
-                kind = IDLE
+            u = chains.uniforms[c, t]
+            kind = _choose_kind(target, n, u[0])
             chains.kinds[c, t], chains.sizes[c, t] = kind, n
             if kind != IDLE:
                 after, k, log_ratio = n + (kind == BIRTH) - (kind == DEATH), n if kind == BIRTH else int(u[1] * n), 0.0
@@ -190,22 +221,8 @@ def run_chains(
                     log_ratio = -_log_birth_factor(target, state, n, k)
                 old, new = slots[k] if kind != BIRTH else none, slots[n] if kind != DEATH else none
                 if new >= 0:
-                    odds = (
-                        target.births[n]
-                        if kind == BIRTH
-                        else state.memberships[old]
-                        if kind == STEP
-                        else mixture.shares
-                    )
-                    m = _pick(odds, u[3])
-                    step = target.least_steps[n] ** u[2] if kind in (STEP, WALK) else 1.0
-                    draw_near(mixture, m, points[old], step, kind == WALK, chains.normals[c, t], points[new])
-                    state.excess[new] = log_excess(mixture, points[new], state.memberships[new])
+                    log_ratio = _draw(target, state, kind, n, old, u, chains.normals[c, t])
                     place(problem, new, points[new])
-                    if kind == WALK:
-                        log_ratio = _log_prior_ratio(points[new], points[old])
-                    elif kind != BIRTH:
-                        log_ratio = state.excess[old] - state.excess[new]
 
                 partner, member, norm = _choose_partner(target, state, n, k, u[5])
                 change = old, new, none, none
@@ -213,12 +230,8 @@ def run_chains(
                     before, moved = slots[partner], slots[most + 1]
                     copy(points[before], points[moved])
                     react(problem, member, old, new, points[moved])
-                    state.excess[moved] = log_excess(mixture, points[moved], state.memberships[moved])
                     place(problem, moved, points[moved])
-                    _swap(slots, partner, most + 1)
-                    back = state.memberships[moved, member] / max(_score_components(state, n, target.firmness, k), 1.0)
-                    log_ratio += math.log(back * norm / state.memberships[before, member])
-                    log_ratio += _log_prior_ratio(points[moved], points[before])
+                    log_ratio += _move_partner(target, state, n, k, partner, member, norm)
                     change = old, new, before, moved
                 if kind == BIRTH:
                     log_ratio += _log_birth_factor(target, state, after, n)

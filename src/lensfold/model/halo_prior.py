@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,6 +115,8 @@ class HaloPrior:
                 raise InputError(str(error), place=f"prior.{definition.name}") from None
         if "angle" in priors and math.isinf(priors["angle"].upper) and not priors["angle"].gaussian:
             priors["angle"] = replace(priors["angle"], lower=-90.0, upper=90.0)
+        for corner in product(*((prior.lower, prior.upper) for prior in priors.values())):
+            PROFILES[profile].check(dict(zip(priors, corner, strict=True)))
         starts = {
             d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start
             for d, (name, p) in zip(definitions, priors.items(), strict=True)

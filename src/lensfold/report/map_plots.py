@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.patches import Circle
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from lensfold.analysis.weak.apertures import Aperture
 from lensfold.analysis.weak.halo_map import HaloMap
@@ -101,6 +102,13 @@ def plot_evidence(axis: Axes, found: HaloMap | MaxEntropyMap) -> None:
         axis.set_xticks(list(shown))
 
 
+def _log_x(axis: Axes, label: str) -> None:
+    axis.set(xscale="log", xlabel=label)
+    axis.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.xaxis.set_major_formatter("{x:g}")
+    axis.xaxis.set_minor_formatter(NullFormatter())
+
+
 def plot_profile(axis: Axes, profile: Mapping[str, Floats]) -> None:
     """Tangential and cross ellipticity against radius."""
     axis.axhline(0, color=GREY, lw=0.6)
@@ -111,7 +119,8 @@ def plot_profile(axis: Axes, profile: Mapping[str, Floats]) -> None:
         1.04 * profile["radius"], profile["cross"], profile["error"], fmt="x", color=GREY, ms=4, label="cross"
     )
     axis.plot(profile["radius"], profile["predicted"], color=ORANGE, label="predicted")
-    axis.set(xscale="log", xlabel="radius (arcsec)", ylabel="mean ellipticity")
+    _log_x(axis, "radius (arcsec)")
+    axis.set_ylabel("mean ellipticity")
     axis.legend(frameon=False, fontsize=8)
 
 
@@ -120,7 +129,8 @@ def plot_correlation(axis: Axes, pairs: Mapping[str, Floats]) -> None:
     axis.axhline(0, color=GREY, lw=0.6)
     axis.plot(pairs["separation"], pairs["xi_plus_of_shapes"], "s:", color=GREY, ms=3, label="shapes")
     axis.errorbar(pairs["separation"], pairs["xi_plus"], pairs["error"], fmt="o-", color=BLUE, ms=4, label="residuals")
-    axis.set(xscale="log", xlabel="separation (arcsec)", ylabel=r"$\xi_+$")
+    _log_x(axis, "separation (arcsec)")
+    axis.set_ylabel(r"$\xi_+$")
     axis.legend(frameon=False, fontsize=8)
 
 
