@@ -87,6 +87,9 @@ class Toy:
         peaks = (np.array(rows, float).reshape(-1, SIZE + 2) for rows in (self.own, self.joint))
         run_toy((np.zeros((chains.points.shape[2] + 5, SIZE + 2)), *peaks), target, chains)
 
+    def suggest(self, points):
+        return []
+
     def log_evidence(self, n):
         def overlap(peaks, variance):
             parts = [

@@ -148,3 +148,14 @@ def test_a_pixel_on_a_point_mass_holds_that_mass():
     grid = Grid(0, 0, 2.0, (41, 41))
     kappa = grid.mean_convergence(make_lens(("point_mass", {"mass": 1e13})), 0.5)
     assert kappa.sum() * 4 * PLANE.critical_density(0.5) == pytest.approx(1e13, rel=1e-3)
+
+
+def test_a_wide_field_suggests_the_clump_that_a_state_lacks():
+    halos = [("nfw_potential", {"mass": 1e15, "x": x, "y": y}) for x, y in ((300, -200), (-100, 250))]
+    data = ShearData.build(
+        lensfold.mock_shear(make_lens(*halos), 2.0, np.random.default_rng(7), count=9000, side=900), PLANE
+    )
+    prior = HaloPrior.build(PLANE, "nfw_potential", data.catalogue.extent, {})
+    found = prior.around(300, -200, 1)[0] + [stats.norm.ppf(2 / 2.7), 0.4, 0, 0, 0, 0]
+    (mixture,) = HaloLikelihood(data, prior).suggest(found[None])
+    assert prior.values(mixture.means[1])[2:4] == pytest.approx([-100, 250], abs=15)

@@ -38,6 +38,9 @@ class Components(Protocol):
     def run(self, target: Target, chains: Chains) -> None:
         """Call `run_chains` from compiled code. Several threads may do so at once."""
 
+    def suggest(self, points: Floats) -> list[Mixture]:
+        """Any guesses at what a state with these components lacks."""
+
 
 @dataclass(frozen=True)
 class Run:
@@ -169,8 +172,10 @@ class Annealer:
 
     def _tune(self, start: Mixture, sample: list[Floats], spare: int) -> None:
         fitted = refit(start, np.concatenate(sample), self.most + spare, self.generator)
-        shares = np.array([3 * max(len(self.hints), 1), *(1 for _ in self.hints)])
+        state = sample[-2][: self.most - 1] if self.most > 1 else sample[0][:0]  # one with room for another component
+        hints = [*self.hints, *self.problem.suggest(state)]
+        shares = np.array([3, *(1 for _ in hints)])
         self.survey = Survey(fitted, sample)
         self.target = with_mixture(
-            self.target, blend([with_tails(fitted), *self.hints], (shares / shares.sum()).tolist()), sample
+            self.target, blend([with_tails(fitted), *hints], (shares / shares.sum()).tolist()), sample
         )

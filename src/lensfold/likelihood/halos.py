@@ -5,17 +5,22 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from lensfold.inference.chains import Chains, Change, Target, run_chains
+from lensfold.inference.mixture import Mixture, make_mixture
 from lensfold.likelihood.shear import ShearData, galaxy_term
 from lensfold.model.halo_prior import HaloPrior, Quantiles, place_halo
 from lensfold.optics.fields import PackedLens, load_tile
+from lensfold.optics.matched_filter import search_grid, tangential_signal
 from lensfold.profiles.tile import PSI_XX, PSI_XY, PSI_YY, WIDTH
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import ZERO, entry, inlined, inlined_sum, inner
 
 _TOTAL = -2  # in `HaloSet.fields`
 _SENSORS = 64
+_WIDE_FIELD = 2000  # galaxies
+_SUGGESTIONS = 6
 _NUDGE = 1e-2
 
 
@@ -145,6 +150,21 @@ class HaloLikelihood:
         for member in np.flatnonzero(target.firmness):
             halos.sensors[member], halos.reactions[member] = self._reaction(halos, target, int(member))
         _run(halos, target, chains)
+
+    def suggest(self, points: Floats) -> list[Mixture]:
+        """Clumps in the shapes that these halos leave unexplained. In a wide field, prior draws seldom hit one."""
+        data, catalogue = self.data, self.data.catalogue
+        if len(catalogue) < _WIDE_FIELD:
+            return []
+        residuals = catalogue.ellipticities - data.terms_of(self.prior.lens(self.prior.values(points)))[1:3]
+        grid = search_grid(catalogue.extent, len(catalogue))
+        signal = tangential_signal(grid, catalogue.positions, residuals, data.precision).max(axis=0)
+        peaks = np.flatnonzero(signal == ndimage.maximum_filter(signal, 7))
+        peaks = peaks[np.argsort(-signal.ravel()[peaks])[:_SUGGESTIONS]]
+        places = grid.centres.reshape(2, -1)[:, peaks].T
+        means, deviations = np.array([self.prior.around(x, y, 2 * grid.pixel) for x, y in places]).transpose(1, 0, 2)
+        shares = 1 / np.arange(1, len(peaks) + 1)
+        return [make_mixture(0.99 * shares / shares.sum(), means, deviations[:, None] ** 2 * np.eye(self.size))]
 
     def _reaction(self, halos: HaloSet, target: Target, member: int) -> tuple[Integers, Floats]:
         """The least-squares shift by which a halo at a member's mean best cancels an added field."""

@@ -135,6 +135,22 @@ class HaloPrior:
         _place_halos(self.quantiles, flat, values)
         return values.reshape(*points.shape[:-1], values.shape[1])
 
+    def around(self, x: float, y: float, width: float) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of each coordinate, for a halo within about `width` of a place."""
+        means, deviations, free = (
+            np.zeros(self.size),
+            np.ones(self.size),
+            [list(self.priors)[k] for k in self.quantiles.slots],
+        )
+        for name, value in (("x", x), ("y", y)):
+            if name in free:
+                j = free.index(name)
+                low, high = np.interp(
+                    [value - width, value + width], self.quantiles.table[j], np.linspace(-_REACH, _REACH, _NODES)
+                ).clip(-3.5, 3.5)
+                means[j], deviations[j] = (low + high) / 2, max((high - low) / 2, 1e-4)
+        return means, deviations
+
     def lens(self, values: Floats) -> Lens:
         """The sum of halos, given a row of values for each."""
         bounds = np.arange(len(values) + 1) * len(self.halo.values)
