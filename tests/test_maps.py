@@ -196,3 +196,8 @@ def test_abell_520_has_its_published_peaks_with_no_frame_given(shared):
     found = SkyCoord([(peak["ra"], peak["dec"]) for peak in result.summary["peaks"]], unit="deg")
     for published in SkyCoord([(73.5163, 2.8906), (73.5620, 2.9522)], unit="deg"):
         assert found.separation(published).arcsec.min() < 20
+
+
+def test_noise_in_a_wide_field_makes_no_peaks():
+    noise = lensfold.mock_shear(NOTHING, 1.5, np.random.default_rng(4), count=30000, side=1200)
+    assert lensfold.mass_map(noise, 0.5, method="ks", pixels=96).peaks == []

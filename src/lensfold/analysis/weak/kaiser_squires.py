@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from lensfold.analysis.weak.mass_map import MassMap, draws_to_keep
+from lensfold.analysis.weak.mass_map import MassMap, Peak, draws_to_keep
 from lensfold.likelihood.shear import ShearData
 from lensfold.optics.grid import FWHM_OVER_SIGMA, Complexes, ConvergenceMap, Grid, convergence_of
 from lensfold.runtime.arrays import Floats
@@ -21,6 +21,11 @@ class KaiserSquiresMap(MassMap):
 
     fwhm: float
     b_mode: Floats
+
+    def _believable(self, peak: Peak, radius: float) -> bool:
+        """The more beams a field has, the higher its noise peaks."""
+        beams = self.kappa.size * (self.grid.pixel / self.fwhm) ** 2
+        return peak.significance > np.sqrt(2 * np.log(max(30 * beams, 90)))
 
 
 class _Inversion:
