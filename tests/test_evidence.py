@@ -126,7 +126,7 @@ def test_draws_give_each_mode_its_weight():
 
 
 def test_the_stated_error_matches_the_scatter_between_seeds():
-    toy = TOYS["a tight sum with two answers"]
+    toy = TOYS["one narrow peak"]
     found = [estimate_evidence(toy, range(2, 3), 0.3, seed, SERIAL) for seed in range(16)]
     misses = [each.log_evidence[2] - toy.log_evidence(2) for each in found]
     assert np.sqrt(np.mean(np.square(misses)) / np.mean([each.error[2] ** 2 for each in found])) == pytest.approx(

@@ -118,17 +118,16 @@ def test_priors_that_allow_an_impossible_halo_are_refused():
 
 
 def test_evidence_agrees_with_brute_force():
-    """Weak data, for which plain averaging over the prior converges."""
+    """With few galaxies and no critical curves, plain averaging over the prior converges."""
     generator = np.random.default_rng(5)
-    catalogue = lensfold.mock_shear(
-        make_lens(("nfw_potential", {"mass": 6e14})), 1.2, generator, count=40, sigma_obs=0.5
-    )
-    result = lensfold.mass_map(catalogue, 0.5, halos=(1, 3), error=0.04, pixels=8)
+    catalogue = lensfold.mock_shear(make_lens(("nfw_potential", {"mass": 6e14})), 1.2, generator, count=60)
+    priors = {"mass": {"log_uniform": [1e13, 5e14]}, "concentration": {"uniform": [1, 3]}}
+    result = lensfold.mass_map(catalogue, 0.5, halos=(1, 3), priors=priors, error=0.04, pixels=8)
     likelihood = HaloLikelihood(result.map.data, result.map.prior)
     halos = likelihood.workspace(3)
     for n in (1, 2, 3):
         values = [log_likelihood(halos, points) for points in generator.normal(size=(60000, n, 6))]
-        assert result.evidence.log_evidence[n] == pytest.approx(logsumexp(values) - np.log(len(values)), abs=0.1)
+        assert result.evidence.log_evidence[n] == pytest.approx(logsumexp(values) - np.log(len(values)), abs=0.06)
 
 
 def test_fourier_shear_agrees_with_a_compact_lens():
@@ -139,9 +138,9 @@ def test_fourier_shear_agrees_with_a_compact_lens():
     assert reduced_shear(ConvergenceMap(grid, kappa), points, 2) == pytest.approx(
         reduced_shear(lens, points, 2), rel=0.02, abs=2e-3
     )
-    modes = convergence_of(shear_of(kappa))
-    assert np.std(modes.real - kappa) < 0.02 * kappa.std()
-    assert np.std(modes.imag) < 0.02 * kappa.std()
+    middle = np.s_[150:350, 170:370]  # at the edges, the inversion misses the shear outside the map
+    modes = convergence_of(shear_of(kappa))[middle]
+    assert np.std(modes - kappa[middle]) < 0.005 * kappa[middle].std()
 
 
 def test_a_pixel_on_a_point_mass_holds_that_mass():
