@@ -142,7 +142,7 @@ def test_threads_change_nothing():
 
 def test_runs_that_never_agree_are_an_error(monkeypatch):
     def erratic(annealers, surveys, runner):
-        return [Run(annealer.generator.normal(0, 9, 2), [], 0, None) for annealer in annealers]
+        return [Run(annealer.generator.normal(0, 9, 2), [], None) for annealer in annealers]
 
     monkeypatch.setattr(evidence, "run_batch", erratic)
     with pytest.raises(ConvergenceError, match="still uncertain"):
@@ -151,4 +151,4 @@ def test_runs_that_never_agree_are_an_error(monkeypatch):
 
 @pytest.mark.parametrize(("last", "turned"), [(4.0, False), (2.95, False), (2.0, True)])
 def test_turning_over(last, turned):
-    assert Evidence({1: 0.0, 2: 3.0, 3: last}, dict.fromkeys((1, 2, 3), 0.1), {}, 4, 0).turned_over == turned
+    assert Evidence({1: 0.0, 2: 3.0, 3: last}, dict.fromkeys((1, 2, 3), 0.1), {}, 4).turned_over == turned

@@ -59,13 +59,12 @@ def predict(
     if not solution.converged:
         raise ConvergenceError(f"the position of source {objective.catalogue.sources[source].name} did not converge")
 
-    offsets, matcher = solution.offsets[:, own], Matcher(objective, solution.point)
+    offsets = solution.offsets[:, own]
     if solution.matched.sum() < 2:  # any lens can put one image anywhere, so that predicts nothing
         offsets = np.full_like(offsets, np.nan)
-    expected, floor = _expected_scatter(
-        objective, solution, covariance, source, refit, matcher if placement == "mean" else None
-    )
+    expected, floor = _expected_scatter(objective, solution, covariance, source, refit, placement == "mean")
     if placement == "mean":
+        matcher = Matcher(objective, solution.point)
         x, y = matcher.back_projections(source).mean(axis=1)
         offsets = pair_images(objective, source, matcher.finder(x, y, matcher.weights[source]))[0]
         offsets[np.isnan(expected)] = np.nan
@@ -73,7 +72,7 @@ def predict(
 
 
 def _expected_scatter(
-    objective: Objective, solution: Solution, covariance: Floats, source: int, refit: bool, averaging: Matcher | None
+    objective: Objective, solution: Solution, covariance: Floats, source: int, refit: bool, averaging: bool
 ) -> tuple[Floats, Floats]:
     """Pass the images' noise and the lens's uncertainty through the placing of the source, all linearised."""
     own, matched = objective.catalogue.slices[source], solution.matched

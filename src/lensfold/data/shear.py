@@ -47,6 +47,11 @@ class ShearCatalogue:
         (left, bottom), (right, top) = self.positions.min(axis=1).tolist(), self.positions.max(axis=1).tolist()
         return left, right, bottom, top
 
+    @property
+    def precision(self) -> Floats:
+        """Each galaxy's inverse variance without a lens."""
+        return 1 / (self.intrinsic + self.observed)
+
     def mirrored_shapes(self) -> "ShearCatalogue":
         """With e2 of the other sign."""
         return replace(self, ellipticities=self.ellipticities * [[1], [-1]])

@@ -11,7 +11,7 @@ from typing import Protocol, Self
 import numpy as np
 from scipy.optimize import brentq
 
-from lensfold.inference.chains import BIRTH, DEATH, IDLE, Chains, Target, chains_from
+from lensfold.inference.chains import BIRTH, DEATH, Chains, Target, chains_from
 from lensfold.inference.evidence_filter import EvidenceFilter
 from lensfold.inference.mixture import Mixture, blend, refit, with_tails
 from lensfold.inference.tuning import prior_target, with_mixture, with_steps_tuned
@@ -48,7 +48,6 @@ class Run:
 
     log_evidence: Floats
     draws: list[Floats]
-    evaluations: int
     mixture: Mixture  # fitted to the posterior's components
 
 
@@ -107,7 +106,7 @@ class Annealer:
         self.stride = max(3, most + 1, problem.size // 2) * longer
         self.counts = np.repeat(np.arange(most + 1), self.width)
         self.points = generator.standard_normal((len(self.counts), most, problem.size))
-        self.evidences, self.evaluations = EvidenceFilter(most, _DRIFT / effort), 0
+        self.evidences = EvidenceFilter(most, _DRIFT / effort)
         self.target = prior_target(most, problem.size, jumps)
         self.survey = Survey(self.target.mixture, [])
 
@@ -139,13 +138,12 @@ class Annealer:
         settling, final = (self._advance(self.stride * rounds) for rounds in (_SETTLING_ROUNDS, _MEASURING_ROUNDS))
         visits = [final if (final.counts == n).any() else settling for n in range(self.most + 1)]
         draws = [chains.points[chains.counts == n, :n] for n, chains in enumerate(visits)]
-        return Run(self.evidences.values, draws, self.evaluations, self.survey.mixture)
+        return Run(self.evidences.values, draws, self.survey.mixture)
 
     def _advance(self, stride: int) -> Chains:
         """Run every chain on from where it stands, and take in what its jumps say."""
         chains = chains_from(self.counts, self.points, _RECORDS, stride, self.generator)
         self.problem.run(self.target._replace(log_weights=-self.evidences.values), chains)
-        self.evaluations += int((chains.kinds != IDLE).sum() + self.counts.sum())
         self.counts, self.points = chains.counts[:, -1], chains.points[:, -1]
         for n in range(self.most if self.target.power else 0):
             births = chains.log_ratios[(chains.kinds == BIRTH) & (chains.sizes == n)]

@@ -26,7 +26,6 @@ class Evidence:
     error: dict[int, float]
     draws: dict[int, Floats]
     runs: int
-    evaluations: int
 
     @property
     def probabilities(self) -> dict[int, float]:
@@ -59,7 +58,7 @@ def estimate_evidence(problem: Components, counts: range, error: float, seed: in
     Runs that disagree widely have missed modes. They are then replaced by larger ones, which are told what
     they found.
     """
-    least_effort, evaluations = int(np.clip(round((0.14 / error) ** 2), 1, 16)), 0
+    least_effort = int(np.clip(round((0.14 / error) ** 2), 1, 16))
     hints: list[Mixture] = []
     for effort in (least_effort * 3**attempt for attempt in range(_ATTEMPTS)):
         runs: list[Run] = []
@@ -68,13 +67,12 @@ def estimate_evidence(problem: Components, counts: range, error: float, seed: in
         while len(runs) * (worst / error) ** 2 <= _MAX_RUNS:
             generators = [task_generator(seed, effort, len(runs) + k) for k in range(_BATCH)]
             runs += run_batch([Annealer(problem, counts[-1], effort, g, hints) for g in generators], surveys, runner)
-            evaluations += sum(run.evaluations for run in runs[-_BATCH:])
             values = np.array([run.log_evidence[counts] for run in runs])
             mean, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(runs))
             matters = values.max(axis=0) > mean.max() - _NEGLIGIBLE
             if (worst := errors[matters].max()) <= error:
                 draws = {n: np.concatenate([run.draws[n] for run in runs]) for n in counts}
                 by_count = (dict(zip(counts, column.tolist(), strict=True)) for column in (mean, errors))
-                return Evidence(next(by_count), next(by_count), draws, len(runs), evaluations)
+                return Evidence(next(by_count), next(by_count), draws, len(runs))
         hints = [runs[-1].mixture]  # fitted to all the surveys
     raise ConvergenceError(f"ln Z is still uncertain by {worst:.2f}, not {error:g}, after the longest runs")

@@ -72,8 +72,7 @@ class ShearData:
         catalogue = catalogue.without(~behind, "in front of the lens")
         # The tiny variance keeps the likelihood finite on a critical curve when shapes are measured exactly.
         rows = [*catalogue.ellipticities, catalogue.intrinsic, catalogue.observed + 1e-8, shear[behind], kappa[behind]]
-        precision = 1 / (catalogue.intrinsic + catalogue.observed)
-        return cls(catalogue, plane, floats(rows), float(np.average(shear[behind], weights=precision)))
+        return cls(catalogue, plane, floats(rows), float(np.average(shear[behind], weights=catalogue.precision)))
 
     @property
     def precision(self) -> Floats:

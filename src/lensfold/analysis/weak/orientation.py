@@ -14,8 +14,8 @@ DECISIVE = 5.0  # in the log of the odds
 
 def _detection(catalogue: ShearCatalogue) -> tuple[float, float]:
     """The log of the mean likelihood ratio of a round clump over all places and sizes, and the best signal to noise."""
-    grid, weights = search_grid(catalogue.extent, len(catalogue)), 1 / (catalogue.intrinsic + catalogue.observed)
-    heights = np.maximum(tangential_signal(grid, catalogue.positions, catalogue.ellipticities, weights), 0)
+    grid = search_grid(catalogue.extent, len(catalogue))
+    heights = np.maximum(tangential_signal(grid, catalogue.positions, catalogue.ellipticities, catalogue.precision), 0)
     return float(logsumexp(heights**2 / 2)), float(heights.max())
 
 
