@@ -10,8 +10,8 @@ from lenstronomy.LensModel.Profiles.pseudo_jaffe import PseudoJaffe
 from scipy.integrate import quad
 
 from lensfold.formats.glafic.conventions import LENSES
+from lensfold.profiles.halo import nfw_scales
 from lensfold.profiles.isothermal import EINSTEIN_RADIUS
-from lensfold.profiles.nfw import halo_scales
 from lensfold.profiles.registry import PROFILES
 from lensfold.runtime.executor import running
 
@@ -115,7 +115,7 @@ def test_every_supported_profile_agrees_with_glafic(tmp_path):
 def unit_halo(name, q=1.0):
     """A halo, its scale radius and 4 rho_s r_s / Sigma_crit."""
     lens = make_lens((name, {"q": q, "angle": 90}))
-    return lens, *halo_scales.py_func(*lens.values[[0, 1, 6, 7]])
+    return lens, *nfw_scales(lens.values)
 
 
 def nfw_convergence(x):

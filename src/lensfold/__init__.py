@@ -10,21 +10,30 @@ from lensfold.runtime.errors import ConvergenceError, InputError, LensfoldError
 from lensfold.runtime.version import __version__
 
 if TYPE_CHECKING:
-    from lensfold.analysis.mocks import add_noise, draw_sources, with_sigma
+    from lensfold.analysis.mocks import Population, add_noise, draw_sources, with_sigma
     from lensfold.analysis.weak.mocks import mock_shear
+    from lensfold.api.common import load
+    from lensfold.api.comparison import ComparisonResult, compare
     from lensfold.api.map_result import MapResult
+    from lensfold.api.posteriors import SampleResult, density, sample
+    from lensfold.api.prediction import PredictionResult, predict
     from lensfold.api.results import FitResult, JackknifeResult
-    from lensfold.api.strong_lensing import evaluate, fit, jackknife, load
+    from lensfold.api.simulation import CalibrationResult, SimulationResult, calibrate, simulate
+    from lensfold.api.strong_lensing import evaluate, fit, jackknife
     from lensfold.api.weak_lensing import load_shear, mass_map
     from lensfold.data.shear import ShearCatalogue
     from lensfold.formats.fits_maps import read_convergence
-    from lensfold.formats.map_tables import shear_table
+    from lensfold.formats.tables import shear_table
     from lensfold.model.model import Model
     from lensfold.optics.lens import Lens
     from lensfold.report.map_plots import plot_evidence, plot_map
     from lensfold.report.plots import plot_images, plot_offsets
+    from lensfold.report.posterior_plots import plot_corner, plot_traces
+    from lensfold.report.study_plots import plot_chi2, plot_ranking
 
 __all__ = [
+    "CalibrationResult",
+    "ComparisonResult",
     "ConvergenceError",
     "FitResult",
     "InputError",
@@ -33,9 +42,16 @@ __all__ = [
     "LensfoldError",
     "MapResult",
     "Model",
+    "Population",
+    "PredictionResult",
+    "SampleResult",
     "ShearCatalogue",
+    "SimulationResult",
     "__version__",
     "add_noise",
+    "calibrate",
+    "compare",
+    "density",
     "draw_sources",
     "evaluate",
     "fit",
@@ -44,29 +60,43 @@ __all__ = [
     "load_shear",
     "mass_map",
     "mock_shear",
+    "plot_chi2",
+    "plot_corner",
     "plot_evidence",
     "plot_images",
     "plot_map",
     "plot_offsets",
+    "plot_ranking",
+    "plot_traces",
+    "predict",
     "read_convergence",
+    "sample",
     "shear_table",
+    "simulate",
     "with_sigma",
 ]
 
 _HOMES = {
-    "analysis.mocks": ("add_noise", "draw_sources", "with_sigma"),
+    "analysis.mocks": ("Population", "add_noise", "draw_sources", "with_sigma"),
     "analysis.weak.mocks": ("mock_shear",),
+    "api.common": ("load",),
+    "api.comparison": ("ComparisonResult", "compare"),
     "api.map_result": ("MapResult",),
+    "api.posteriors": ("SampleResult", "density", "sample"),
+    "api.prediction": ("PredictionResult", "predict"),
+    "api.results": ("FitResult", "JackknifeResult"),
+    "api.simulation": ("CalibrationResult", "SimulationResult", "calibrate", "simulate"),
+    "api.strong_lensing": ("evaluate", "fit", "jackknife"),
     "api.weak_lensing": ("load_shear", "mass_map"),
     "data.shear": ("ShearCatalogue",),
     "formats.fits_maps": ("read_convergence",),
-    "formats.map_tables": ("shear_table",),
-    "report.map_plots": ("plot_evidence", "plot_map"),
-    "api.results": ("FitResult", "JackknifeResult"),
-    "api.strong_lensing": ("evaluate", "fit", "jackknife", "load"),
+    "formats.tables": ("shear_table",),
     "model.model": ("Model",),
     "optics.lens": ("Lens",),
+    "report.map_plots": ("plot_evidence", "plot_map"),
     "report.plots": ("plot_images", "plot_offsets"),
+    "report.posterior_plots": ("plot_corner", "plot_traces"),
+    "report.study_plots": ("plot_chi2", "plot_ranking"),
 }
 
 

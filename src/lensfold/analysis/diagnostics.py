@@ -6,8 +6,11 @@ import numpy as np
 
 from lensfold.analysis.fitting import BestFit
 from lensfold.likelihood.matching import Matcher, image_costs, pair_images
+from lensfold.likelihood.objective import Objective
+from lensfold.likelihood.probes import KINDS, PARITY
 from lensfold.model.model import Model
 from lensfold.optics.lens import Lens
+from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import Likelihood
 
 
@@ -55,8 +58,25 @@ class SourceFit:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """An image's delay, brightness or parity, or the field at a point. That of a missing image predicts NaN."""
+
+    quantity: str
+    image: str
+    x: float
+    y: float
+    value: float
+    error: float
+    predicted: float
+    chi2: float
+
+
+@dataclass(frozen=True)
 class Fit:
-    """A model at definite parameters, and how it meets its images. `rms` is in arcsec, over those not missing."""
+    """A model at definite parameters, and how it meets its images. `rms` is in arcsec, over those not missing.
+
+    `shares` splits chi2 by the kind of data.
+    """
 
     model: Model
     likelihood: Likelihood
@@ -68,6 +88,8 @@ class Fit:
     images: list[ImageFit]
     unseen: list[UnseenImage]
     sources: list[SourceFit]
+    measurements: list[Measurement]
+    shares: dict[str, float]
 
     @property
     def missing(self) -> list[str]:
@@ -94,9 +116,9 @@ def describe(best: BestFit) -> Fit:
     costs = (linear_costs if best.likelihood == "linear" else image_costs(objective, solution.offsets)).tolist()
     images, unseen, sources = [], [], []
     for s, (source, own) in enumerate(zip(catalogue.sources, catalogue.slices, strict=True)):
-        position, weight = solution.sources[s].tolist(), float(matcher.weights[s])
-        found = matcher.lens.describe_images(matcher.finder(position[0], position[1], weight), position, weight)
-        offsets, partners = pair_images(objective, s, np.array([found.x, found.y]))
+        position, weights = solution.sources[s].tolist(), matcher.weights[s]
+        found = matcher.lens.describe_images(matcher.finder(position[0], position[1], weights), weights)
+        offsets, partners = pair_images(objective, s, np.array([found.x, found.y]), found.magnification)
         rows = np.column_stack([found.x, found.y, found.magnification, found.delay]).tolist()
         for image, cost, offset, k in zip(catalogue.images[own], costs[own], offsets.T.tolist(), partners, strict=True):
             arrival = rows[k][2:] if k >= 0 else [np.nan, np.nan]
@@ -105,6 +127,8 @@ def describe(best: BestFit) -> Fit:
         sources.append(SourceFit(source.name, position[0], position[1], redshifts[s], sum(costs[own])))
     squares = [image.dx**2 + image.dy**2 for image in images if not image.missing]
     rms = float(np.sqrt(np.mean(squares))) if squares else np.nan
+    residuals = solution.all_residuals
+    measurements = _measurements(objective, residuals)
     constraints, free = objective.model.counts()
     return Fit(
         objective.model,
@@ -117,4 +141,27 @@ def describe(best: BestFit) -> Fit:
         images,
         unseen,
         sources,
+        measurements,
+        _shares(best, residuals, measurements, sum(costs)),
     )
+
+
+def _measurements(objective: Objective, residuals: Floats) -> list[Measurement]:
+    found, probes, images = [], objective.probes, objective.catalogue.images
+    rows = zip(
+        probes.links.tolist(), probes.data.tolist(), residuals[objective.sections["probes"]].tolist(), strict=True
+    )
+    for (kind, i, _), (value, precision, x, y, _), residual in rows:
+        image, x, y = (images[i].name, images[i].x, images[i].y) if i >= 0 else ("", x, y)
+        predicted = value * (-1 if residual else 1) if kind == PARITY else value + residual / precision
+        found.append(Measurement(KINDS[kind], image, x, y, value, 1 / precision, predicted, residual**2))
+    return found
+
+
+def _shares(best: BestFit, residuals: Floats, measurements: list[Measurement], positions: float) -> dict[str, float]:
+    sections, shares = best.objective.sections, {"positions": positions} if best.objective.n_sources else {}
+    for found in measurements:
+        name = found.quantity if found.image else "constraints"
+        shares[name] = shares.get(name, 0.0) + float(np.nan_to_num(found.chi2))
+    shares["priors"] = float(sum(np.sum(residuals[sections[name]] ** 2) for name in ("redshifts", "priors")))
+    return shares | ({"shear": best.solution.chi2 - sum(shares.values())} if best.objective.shear else {})

@@ -9,7 +9,7 @@ from lensfold.likelihood.matching import fit_images
 from lensfold.likelihood.objective import Objective, Solution
 from lensfold.likelihood.positions import LINEAR
 from lensfold.model.model import Model
-from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import DEFAULT_STARTS, Likelihood
 from lensfold.runtime.errors import ConvergenceError, check_range
 from lensfold.runtime.executor import Runner, task_generator
@@ -26,21 +26,37 @@ class BestFit:
     solution: Solution
     minima: list[Solution]
 
+    def exact(self) -> Solution:
+        """The same lens and redshifts, with exact images."""
+        if self.likelihood == "image":
+            return self.solution
+        held = self.objective.lens_coordinates | ~self.objective.coordinates.positional
+        return fit_images(self.objective, self.solution.point, self.objective.all_sources, held=held)
+
+    def restarted(self, model: Model | None = None) -> Model:
+        """The model, or one with other data of the same sources, started at this solution."""
+        parameters, redshifts = self.objective.coordinates.parameters(self.solution.point)
+        by_source = {source.name: z for source, z in zip(self.objective.catalogue.sources, redshifts, strict=True)}
+        return (model or self.objective.model).restarted(parameters, by_source)
+
 
 def scan_redshift(objective: Objective, point: Floats, source: int) -> Floats:
     """The point with one source at its best `linear` redshift, sought over the whole of its range."""
     j, space, only = objective.n_lens + source, objective.coordinates.space, objective.only(source)
     own = objective.catalogue.slices[source]
-    lens, observed = objective.coordinates.decode(point)[0], objective.catalogue.positions[:, own]
-    field = lens.weighted_field(observed[0], observed[1], 1.0)
+    (lens, redshifts), observed = objective.coordinates.decode(point), objective.positions[:, own]
+    weights = point[j, None] if objective.plain else lens.weights(redshifts[source])
+    field = lens.traced_field(observed[0], observed[1], weights / point[j])
     # In the source plane, the weight that best brings the images together has a closed form.
     spread, pull = (
         rows - rows.mean(axis=1, keepdims=True) for rows in (observed, np.array([field.alpha_x, field.alpha_y]))
     )
     focused = point.copy()
     focused[j] = np.clip((spread * pull).sum() / ((pull**2).sum() + 1e-300), space.lower[j], space.upper[j])
-    tried = [objective.minimise(start, LINEAR, only, held=objective.lens_coordinates) for start in (point, focused)]
-    return min(tried, key=lambda solution: solution.chi2).point
+    tried = objective.minimise_many(
+        np.array([point, focused]), LINEAR, only, held=objective.lens_coordinates, alone=True
+    )
+    return tried.points[tried.chi2.argmin()]
 
 
 def score_model(model: Model, likelihood: Likelihood) -> BestFit:
@@ -49,7 +65,8 @@ def score_model(model: Model, likelihood: Likelihood) -> BestFit:
     point, unknown = objective.coordinates.start, objective.coordinates.unknown_redshift
     for source in np.flatnonzero(unknown):
         point = scan_redshift(objective, point, int(source))
-    held: Mask = np.concatenate([np.ones(objective.n_lens, bool), ~unknown])
+    point, coordinates = objective.with_sources_placed(point), objective.coordinates
+    held = np.append(np.ones(objective.n_lens, bool), ~unknown) & (objective.lens_coordinates | ~coordinates.positional)
     if likelihood == "linear":
         solution = objective.minimise(point, LINEAR, objective.all_sources, held=held)
     else:
@@ -63,7 +80,7 @@ def fit_model(model: Model, likelihood: Likelihood, starts: int, seed: int, runn
     """The best fit from the model's own start and `starts - 1` random ones. If none converges, more are tried."""
     check_range("starts", starts, 1, MAX_STARTS)
     objective, generator = Objective(model), task_generator(seed, 0)
-    own, sources = [objective.coordinates.start], objective.all_sources
+    own, sources = [objective.with_sources_placed(objective.coordinates.start)], objective.all_sources
     for extra in (starts - 1, 2 * DEFAULT_STARTS):
         minima = linear_minima(objective, sources, own, own + random_starts(objective, extra, generator), runner)
         solution = best_solution(objective, sources, likelihood, minima)

@@ -53,6 +53,7 @@ def make_folds(model: Model, redshifts: Floats, grouping: Grouping) -> tuple[lis
         first = {s: knot[0] for knot in knots for s in knot}
         keys = [source.group.casefold() or first.get(s, s) for s, source in enumerate(sources)]
     folds: dict[object, list[int]] = {}
-    for s, key in enumerate(keys):
-        folds.setdefault(key, []).append(s)
+    for s, (key, own) in enumerate(zip(keys, model.images.slices, strict=True)):
+        if own.stop - own.start > 1:  # one image predicts nothing
+            folds.setdefault(key, []).append(s)
     return list(folds.values()), knots

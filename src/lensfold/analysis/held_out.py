@@ -1,103 +1,107 @@
 """Predicting a held-out source's images behind a fold's lens, and how far off they ought to be."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from lensfold.analysis.fitting import scan_redshift
-from lensfold.inference.least_squares import global_covariance
-from lensfold.likelihood.matching import Matcher, fit_images, image_costs, pair_images
+from lensfold.likelihood.matching import Matcher, fit_images, image_costs
 from lensfold.likelihood.objective import Objective, Solution
 from lensfold.likelihood.positions import IMAGE
-from lensfold.runtime.arrays import Floats
+from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import HeldOutRedshift, Placement
 from lensfold.runtime.errors import ConvergenceError
 
 
 @dataclass(frozen=True)
+class Response:
+    """How a held-out source's offsets over sigma, x and y by turns, follow from errors, to first order."""
+
+    images: Mask  # the matched ones, among the whole catalogue
+    by_noise: Floats  # of those images, and last of the redshift's prior
+    by_lens: Floats  # of the lens's coordinates
+
+    def scatter(self, covariance: Floats, own: slice) -> tuple[Floats, Floats]:
+        """The offsets' standard deviations with this covariance of the lens, and with none, as rows of x and y."""
+        floor, found = (self.by_noise**2).sum(axis=1), np.full((2, 2, own.stop - own.start), np.nan)
+        variances = np.array([floor + ((self.by_lens @ covariance) * self.by_lens).sum(axis=1), floor])
+        found[..., self.images[own]] = np.sqrt(variances).reshape(2, -1, 2).transpose(0, 2, 1)
+        return found[0], found[1]
+
+
+@dataclass(frozen=True)
 class Prediction:
-    """Rows of x and y, with a column for each image of the source. An unmatched image has NaN.
+    """`offsets` has rows of x and y, with a column for each image of the source. An unmatched image has NaN."""
 
-    `expected` is the standard deviation of each offset over sigma, and `floor` the same behind a perfect lens.
-    """
-
-    redshift: float
+    solution: Solution
     offsets: Floats
-    expected: Floats
-    floor: Floats
 
 
-def lens_covariance(objective: Objective, fold: Solution) -> Floats:
-    """The linearised covariance of a fold's lens coordinates."""
-    return global_covariance(fold.linear, objective.coordinates.prior_precision())
+def refits_redshift(objective: Objective, source: int, redshift: HeldOutRedshift) -> bool:
+    """A redshift that the catalogue does not give can only be fitted."""
+    prior = objective.model.redshifts[source]
+    return prior.free and (redshift == "fit" or not prior.gaussian)
+
+
+def catalogue_weight(objective: Objective, source: int, noise: Floats) -> Floats:
+    """A source's coordinate as its catalogue gives it, for one row of noise or several."""
+    prior, j, space = objective.model.redshifts[source], objective.n_lens + source, objective.coordinates.space
+    if not (prior.free and prior.gaussian):
+        return objective.coordinates.start[j, None]
+    z = prior.gaussian[0] + prior.gaussian[1] * noise[..., objective.sections["redshifts"].start + source]
+    return np.clip(objective.model.lens.plane.weight(z), space.lower[j], space.upper[j])
+
+
+def held_in_placing(objective: Objective, source: int, kept: Mask, redshift: HeldOutRedshift) -> Mask:
+    """All coordinates but the source's redshift, if that is refitted, or is shared only with held-out sources."""
+    owners = objective.coordinates.owners
+    free = owners[:, source] & ~(owners & kept).any(axis=1)
+    free[objective.n_lens + source] = refits_redshift(objective, source, redshift)
+    return ~free
 
 
 def predict(
-    objective: Objective,
-    point: Floats,
-    covariance: Floats,
-    source: int,
-    placement: Placement,
-    redshift: HeldOutRedshift,
+    objective: Objective, point: Floats, source: int, kept: Mask, placement: Placement, redshift: HeldOutRedshift
 ) -> Prediction:
     """Place a source behind the lens at `point`, and compare its exact images with the observed ones."""
-    prior, j, own = objective.model.redshifts[source], objective.n_lens + source, objective.catalogue.slices[source]
-    # A redshift that the catalogue does not give can only be fitted.
-    refit = prior.free and (redshift == "fit" or not prior.gaussian)
-    point, held = point.copy(), np.ones(len(point), bool)
-    held[j] = not refit
-    stated = objective.model.lens.plane.weight(prior.gaussian[0]) if prior.free and prior.gaussian else None
-    space = objective.coordinates.space
-    point[j] = objective.coordinates.start[j] if stated is None else np.clip(stated, space.lower[j], space.upper[j])
-
-    solution = fit_images(
-        objective, scan_redshift(objective, point, source) if refit else point, objective.only(source), held=held
-    )
+    own, refit, point = objective.catalogue.slices[source], refits_redshift(objective, source, redshift), point.copy()
+    point[objective.n_lens + source] = catalogue_weight(objective, source, objective.noise).item()
+    held = held_in_placing(objective, source, kept, redshift)
+    place = partial(fit_images, objective, sources=objective.only(source), held=held, alone=True)
+    solution = place(scan_redshift(objective, point, source) if refit else point)
     if refit and not (solution.converged and image_costs(objective, solution.offsets[:, own], own).max() < 25):
-        other = fit_images(objective, point, objective.only(source), held=held)
-        solution = min(solution, other, key=lambda found: (not found.converged, found.chi2))
+        solution = min(solution, place(point), key=lambda found: (not found.converged, found.chi2))
     if not solution.converged:
         raise ConvergenceError(f"the position of source {objective.catalogue.sources[source].name} did not converge")
 
     offsets = solution.offsets[:, own]
-    if solution.matched.sum() < 2:  # any lens can put one image anywhere, so that predicts nothing
-        offsets = np.full_like(offsets, np.nan)
-    expected, floor = _expected_scatter(objective, solution, covariance, source, refit, placement == "mean")
     if placement == "mean":
-        matcher = Matcher(objective, solution.point)
-        x, y = matcher.back_projections(source).mean(axis=1)
-        offsets = pair_images(objective, source, matcher.finder(x, y, matcher.weights[source]))[0]
-        offsets[np.isnan(expected)] = np.nan
-    return Prediction(float(objective.coordinates.decode(solution.point)[1][source]), offsets, expected, floor)
+        offsets = Matcher(objective, solution.point).barycentre_offsets(source) + 0 * offsets
+    elif solution.matched.sum() < 2:  # any lens can put one image anywhere, so that predicts nothing
+        offsets = np.full_like(offsets, np.nan)
+    return Prediction(solution, offsets)
 
 
-def _expected_scatter(
-    objective: Objective, solution: Solution, covariance: Floats, source: int, refit: bool, averaging: bool
-) -> tuple[Floats, Floats]:
-    """Pass the images' noise and the lens's uncertainty through the placing of the source, all linearised."""
-    own, matched = objective.catalogue.slices[source], solution.matched
-    linear = objective.linearise(solution.point, IMAGE, objective.only(source), solution.offsets)
+def response(
+    objective: Objective, solution: Solution, source: int, placement: Placement, redshift: HeldOutRedshift
+) -> Response:
+    """Pass the images' noise and the lens's uncertainty through the placing of the source."""
+    matched, refit = solution.matched, refits_redshift(objective, source, redshift)
+    linear = objective.linearise(solution.point, IMAGE, objective.only(source), solution.offsets, alone=True)
     n, sigma = 2 * matched.sum(), np.repeat(objective.catalogue.sigma[matched], 2)
-    x, y = (objective.catalogue.positions + solution.offsets)[:, matched]
-    lens = objective.coordinates.decode(solution.point)[0]
-    field = lens.weighted_field(x, y, solution.point[objective.n_lens + source])
-    jacobians = np.array([[1 - field.psi_xx, -field.psi_xy], [-field.psi_xy, 1 - field.psi_yy]]).transpose(2, 0, 1)
+    x, y = (objective.positions + solution.offsets)[:, matched]
+    matcher = Matcher(objective, solution.point)
+    jacobians = matcher.lens.traced_field(x, y, matcher.weights[source]).jacobians
 
     # The rows are the images' x and y over sigma, then the redshift's prior.
     by_position = np.vstack([np.linalg.inv(jacobians).reshape(n, 2) / sigma[:, None], [0.0, 0.0]])
     by_redshift = np.append(linear.local_slopes[:n], linear.local_slopes[n + source])[:, None]
-    by_lens = np.vstack([linear.global_slopes[:, :n].T, np.zeros(objective.n_lens)])
-    absorbed = np.hstack([by_position, by_redshift]) if refit else by_position
-    basis = np.linalg.qr(absorbed)[0]
-    response = np.eye(n + 1) - basis @ basis.T
+    basis = np.linalg.qr(np.hstack([by_position, by_redshift]) if refit else by_position)[0]
+    passed = np.eye(n + 1) - basis @ basis.T
     if not refit and by_redshift[n, 0]:  # the catalogue's redshift is off by its error
-        response[:, n:] = by_redshift / by_redshift[n, 0]
-    if averaging:
+        passed[:, n:] = -by_redshift / by_redshift[n, 0]
+    if placement == "mean":
         mean = np.hstack([np.hstack(list(jacobians)) * sigma / len(jacobians), np.zeros((2, 1))])
-        response -= by_position @ (mean @ response)
-    moved = response @ by_lens
-    floor = (response**2).sum(axis=1)
-    scatter = np.full((2, 2, own.stop - own.start), np.nan)
-    for rows, variance in zip(scatter, (floor + ((moved @ covariance) * moved).sum(axis=1), floor), strict=True):
-        rows[:, matched[own]] = np.sqrt(variance[:n].reshape(-1, 2).T)
-    return scatter[0], scatter[1]
+        passed -= by_position @ (mean @ passed)
+    return Response(matched, -passed[:n], passed[:n, :n] @ linear.global_slopes[:, :n].T)

@@ -1,15 +1,17 @@
 """The jackknife of Nishida et al. (2025): hold out each source, refit the lens, and predict its images."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from lensfold.analysis.fitting import BestFit
 from lensfold.analysis.groups import make_folds
-from lensfold.analysis.held_out import lens_covariance, predict
+from lensfold.analysis.held_out import Response, predict, response
 from lensfold.analysis.leaks import leaking_priors
 from lensfold.analysis.minima import best_solution, linear_minima, random_starts
+from lensfold.analysis.p_value import PValue, affordable_mocks, linear_p_value, linear_sums, refitted_p_value
+from lensfold.inference.least_squares import global_response
 from lensfold.likelihood.objective import Solution
 from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats, Mask
@@ -29,6 +31,7 @@ class JackknifeSettings:
     redshift: HeldOutRedshift = "fit"
     starts: int = DEFAULT_STARTS
     seed: int = 0
+    mocks: int | None = None  # to refit for the p-value; by default, if that is cheap
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Fold:
     lens: Lens | None = None
     parameters: dict[str, float] = field(default_factory=dict)
     images: list[HeldOutImage] = field(default_factory=list)
+    linear_sums: Floats | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,8 @@ def _rms(values: Floats | list[float]) -> float:
     return float(np.sqrt(np.mean(np.square(values)))) if np.size(values) else np.nan
 
 
-def _robust_width(values: Floats) -> float:
+def robust_width(values: Floats) -> float:
+    """The standard deviation of a normal distribution about zero with the same median absolute value."""
     return float(_NORMAL_MAD * np.median(abs(values))) if values.size else np.nan
 
 
@@ -103,6 +108,7 @@ class Jackknife:
     folds: list[Fold]
     knots: list[list[str]]  # found in a catalogue without groups
     leaking_priors: list[str]
+    p_value: PValue | None = None  # of the width
 
     @property
     def images(self) -> list[HeldOutImage]:
@@ -141,12 +147,12 @@ class Jackknife:
     @property
     def robust_width(self) -> float:
         """1.4826 times the median absolute offset."""
-        return _robust_width(self.offsets)
+        return robust_width(self.offsets)
 
     @property
     def studentised_width(self) -> float:
         """The robust width of the studentised offsets."""
-        return _robust_width(self.studentised)
+        return robust_width(self.studentised)
 
     @property
     def expected_width(self) -> float:
@@ -193,38 +199,54 @@ def _run_fold(best: BestFit, settings: JackknifeSettings, held_out: list[int]) -
     objective, catalogue = best.objective, best.objective.catalogue
     names, kept = [catalogue.sources[s].name for s in held_out], objective.all_sources.copy()
     kept[held_out] = False
-    images = []
+    images, responses = [], dict[int, Response]()
     try:
         solution = _refit(best, kept, settings.starts, task_generator(settings.seed, 1, held_out[0]))
-        covariance = lens_covariance(objective, solution)
+        covariance, gain = global_response(solution.linear, objective.coordinates.prior_precision)
         for s in held_out:
-            found = predict(objective, solution.point, covariance, s, settings.source, settings.redshift)
-            columns = np.vstack([found.offsets, found.expected, found.floor]).T.tolist()
+            found = predict(objective, solution.point, s, kept, settings.source, settings.redshift)
+            passed = response(objective, found.solution, s, settings.source, settings.redshift)
+            responses |= {} if np.isnan(found.offsets).all() else {s: passed}
+            columns = np.vstack([found.offsets, *passed.scatter(covariance, catalogue.slices[s])]).T.tolist()
+            z = float(objective.coordinates.values(found.solution.point[None])[1][0, s])
             for image, numbers in zip(catalogue.images[catalogue.slices[s]], columns, strict=True):
-                images.append(
-                    HeldOutImage(image.name, image.source, image.x, image.y, image.sigma, found.redshift, *numbers)
-                )
+                images.append(HeldOutImage(image.name, image.source, image.x, image.y, image.sigma, z, *numbers))
     except (ConvergenceError, np.linalg.LinAlgError) as error:
         return Fold(names, str(error))
-    coordinates = objective.coordinates
-    return Fold(
-        names,
-        "",
-        solution.chi2,
-        coordinates.decode(solution.point)[0],
-        coordinates.parameters(solution.point)[0],
-        images,
+    lens, parameters = (
+        objective.coordinates.decode(solution.point)[0],
+        objective.coordinates.parameters(solution.point)[0],
     )
+    sums = linear_sums(objective, solution.rows, gain, responses, settings.seed)
+    return Fold(names, "", solution.chi2, lens, parameters, images, sums)
+
+
+def find_folds(best: BestFit, grouping: Grouping) -> tuple[list[list[int]], list[list[int]]]:
+    """The sources of each fold, and the knots that were found."""
+    model = best.objective.model
+    groups, knots = make_folds(model, best.objective.coordinates.decode(best.solution.point)[1], grouping)
+    if len(groups) < 2:
+        raise InputError("a jackknife needs at least two sources, or groups of sources", model.images.path)
+    return groups, knots
+
+
+def run_folds(best: BestFit, groups: list[list[int]], settings: JackknifeSettings, runner: Runner) -> list[Fold]:
+    """Hold out each of these groups of sources in turn."""
+    return runner.map(partial(_run_fold, best, settings), groups, "Jackknife")
 
 
 def run_jackknife(best: BestFit, settings: JackknifeSettings, runner: Runner) -> Jackknife:
     """Hold out each source, or each group, in turn."""
-    model = best.objective.model
-    groups, knots = make_folds(model, best.objective.coordinates.decode(best.solution.point)[1], settings.groups)
-    if len(groups) < 2:
-        raise InputError("a jackknife needs at least two sources, or groups of sources", model.images.path)
-    folds = runner.map(partial(_run_fold, best, settings), groups, "Jackknife")
+    groups, knots = find_folds(best, settings.groups)
+    folds = run_folds(best, groups, settings, runner)
     if all(fold.failure for fold in folds):
         raise ConvergenceError(f"every fold failed; without source {folds[0].sources[0]}, {folds[0].failure}")
-    names = [[model.images.sources[s].name for s in knot] for knot in knots]
-    return Jackknife(settings, folds, names, leaking_priors(best))
+    names = [[best.objective.catalogue.sources[s].name for s in knot] for knot in knots]
+    found = Jackknife(settings, folds, names, leaking_priors(best))
+    if np.isnan(width := found.width):
+        return found
+    if mocks := affordable_mocks(best.objective, len(folds)) if settings.mocks is None else settings.mocks:
+        done, placing = [fold.sources for fold in folds if not fold.failure], (settings.source, settings.redshift)
+        return replace(found, p_value=refitted_p_value(best, done, width, placing, mocks, settings.seed, runner))
+    sums = [fold.linear_sums for fold in folds if fold.linear_sums is not None]
+    return replace(found, p_value=linear_p_value(width, sums))

@@ -3,19 +3,26 @@
 import numpy as np
 
 from lensfold.analysis.fitting import BestFit
-from lensfold.inference.least_squares import global_covariance
-from lensfold.runtime.arrays import Floats
+from lensfold.inference.least_squares import global_response
+from lensfold.model.priors import measured
+from lensfold.runtime.arrays import Floats, Mask
 
 _CENTRED = 0.15  # of a prior's standard deviation; an honest prior comes this close about one time in ten
 _INFORMATIVE = 10.0  # a prior this many times wider than the data's own error tells a fold nothing
+
+
+def _prior_rows(best: BestFit) -> Mask:
+    rows = np.zeros(len(best.solution.rows), bool)
+    rows[best.objective.sections["priors"]] = True
+    return rows[best.solution.rows]
 
 
 def _data_errors(best: BestFit) -> Floats:
     """The lens coordinates' errors without their priors."""
     coordinates, linear = best.objective.coordinates, best.solution.linear
     loose = np.where(coordinates.space.lower < coordinates.space.upper, (30 * coordinates.usual_scale) ** -2.0, np.inf)
-    from_data = linear._replace(global_slopes=linear.global_slopes * (linear.local >= 0))
-    return np.sqrt(np.diag(global_covariance(from_data, loose)))
+    from_data = linear._replace(global_slopes=linear.global_slopes * ~_prior_rows(best))
+    return np.sqrt(np.diag(global_response(from_data, loose)[0]))
 
 
 def _prior_shape(best: BestFit, j: int, value: float) -> tuple[float, float] | None:
@@ -23,12 +30,12 @@ def _prior_shape(best: BestFit, j: int, value: float) -> tuple[float, float] | N
     coordinates, linear = best.objective.coordinates, best.solution.linear
     prior, space = coordinates.free[j].prior, coordinates.space
     if prior.gaussian:
-        distance = ((np.log10(value) if prior.log_gaussian else value) - prior.gaussian[0]) / prior.gaussian[1]
-        return float(1 / np.linalg.norm(linear.global_slopes[j, linear.local < 0])), distance
+        distance = (measured(prior.measure, value) - prior.gaussian[0]) / prior.gaussian[1]
+        return float(1 / np.linalg.norm(linear.global_slopes[j, _prior_rows(best)])), distance
     if space.upper[j] - space.lower[j] >= 3 * coordinates.usual_scale[j]:  # a wide range
         return None
     limits = np.array([prior.lower, value, prior.upper])
-    lower, value, upper = np.log(limits) if prior.log_uniform else limits
+    lower, value, upper = measured(prior.measure, limits)
     return (space.upper[j] - space.lower[j]) / 12**0.5, ((value - lower) / (upper - lower) - 0.5) * 12**0.5
 
 

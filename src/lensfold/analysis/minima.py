@@ -34,15 +34,18 @@ def random_starts(objective: Objective, count: int, generator: np.random.Generat
     return starts
 
 
-def _on_a_cusp(objective: Objective, solution: Solution) -> bool:
-    """Whether the fit has moved a cusp onto an observed image.
+def on_a_cusp(objective: Objective, points: Floats, positions: Floats, used: Mask) -> Mask:
+    """For each of some points, whether the fit has moved a cusp onto one of the images in use.
 
     The magnification matrix vanishes there, and with it that image's linear residual. It is a false minimum.
     """
-    cusps = objective.coordinates.decode(solution.point)[0].cusps[objective.coordinates.moving_cusps]
-    x, y = objective.catalogue.positions[:, solution.matched]
-    distance = np.hypot(x - cusps[:, :1], y - cusps[:, 1:2])
-    return bool((distance < _ON_A_CUSP * objective.catalogue.sigma[solution.matched]).any())
+    cusps = objective.coordinates.values(points)[0][:, objective.coordinates.moving_cusps]
+    squares = ((positions[..., None, :, used] - cusps[..., None]) ** 2).sum(axis=2)
+    return np.asarray((squares < (_ON_A_CUSP * objective.catalogue.sigma[used]) ** 2).any(axis=(1, 2)))
+
+
+def _on_a_cusp(objective: Objective, solution: Solution) -> bool:
+    return bool(on_a_cusp(objective, solution.point[None], objective.positions, solution.matched)[0])
 
 
 def _scout(objective: Objective, sources: Mask, start: tuple[Floats, bool]) -> Solution:
@@ -50,8 +53,11 @@ def _scout(objective: Objective, sources: Mask, start: tuple[Floats, bool]) -> S
     briefly = partial(objective.minimise, sources=sources, max_steps=_SCOUTING_STEPS)
     if not rough:
         return briefly(point, LINEAR)
-    point = briefly(point, SOURCE_PLANE, held=objective.coordinates.costly, tolerance=1e-2).point
-    return replace(briefly(point, LINEAR, tolerance=_SCOUTING_TOLERANCE), converged=False)
+    if sources.any():
+        point = briefly(point, SOURCE_PLANE, held=objective.coordinates.costly, tolerance=1e-2).point
+    return replace(
+        briefly(point, LINEAR, tolerance=_SCOUTING_TOLERANCE / (1 + objective.galaxies.sum() / 25)), converged=False
+    )
 
 
 def linear_minima(
@@ -67,7 +73,7 @@ def linear_minima(
     finalists: list[Solution] = []
     seen: list[Solution] = []
     for scout in sorted(scouts, key=lambda solution: solution.chi2):
-        hopeless = finalists and scout.chi2 > 1.5 * finalists[0].chi2 + 20
+        hopeless = finalists and scout.chi2 > finalists[0].chi2 + 20 + 0.5 * _strong_chi2(objective, finalists[0])
         if hopeless or scout.chi2 == np.inf or len(finalists) == _FINALISTS:
             break
         if any(same_minimum(objective, scout, other) for other in seen) or _on_a_cusp(objective, scout):
@@ -83,7 +89,13 @@ def linear_minima(
 def same_minimum(objective: Objective, one: Solution, other: Solution) -> bool:
     """Whether two solutions predict the same images, whatever their components' order or angles' turns."""
     difference = abs(one.offsets - other.offsets) / objective.catalogue.sigma
-    return bool(np.nanmax(difference) < 0.03 and abs(one.chi2 - other.chi2) < 2e-3 * (1 + one.chi2))
+    return not (difference > 0.03).any() and abs(one.chi2 - other.chi2) < 2e-3 * (1 + _strong_chi2(objective, one))
+
+
+def _strong_chi2(objective: Objective, solution: Solution) -> float:
+    """All but the shapes' share."""
+    shapes = int(solution.rows[objective.sections["shapes"]].sum())
+    return float(np.sum(solution.linear.residuals[:-shapes] ** 2)) if shapes else solution.chi2
 
 
 def best_solution(
@@ -94,7 +106,7 @@ def best_solution(
     known: Solution | None = None,
 ) -> Solution | None:
     """The best converged solution under `likelihood`, from its `linear` minima and an exact solution nearby."""
-    if likelihood == "linear":
+    if likelihood == "linear" or not sources.any():
         return minima[0] if minima else None
     found = [fit_images(objective, known.point, sources, offsets=known.offsets, verify=False)] if known else []
     for minimum in minima:

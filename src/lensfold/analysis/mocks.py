@@ -1,14 +1,27 @@
 """Simulated catalogues of multiple images."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lensfold.data.images import Image, ImageCatalogue, Source
+from lensfold.cosmology.distances import MAX_REDSHIFT
+from lensfold.data.images import MAX_IMAGES, Image, ImageCatalogue, Source
 from lensfold.optics.lens import Lens
-from lensfold.runtime.errors import InputError
+from lensfold.runtime.errors import InputError, check_range
 
 _MAX_TRIES = 5000  # for each source
+
+
+@dataclass(frozen=True)
+class Population:
+    """Sources to draw, with the arguments of `draw_sources`."""
+
+    count: int = 10
+    sigma: float = 0.4
+    redshifts: tuple[float, float] = (2.0, 5.0)
+    z_err: float = 0.0
+    images: tuple[int, int] = (2, 99)
+    faintest: float = 0.0
 
 
 def draw_sources(
@@ -26,6 +39,12 @@ def draw_sources(
 
     A source is kept if its number of images with |magnification| above `faintest` is in the range `images`.
     """
+    check_range("the number of sources", count, 1, MAX_IMAGES // 2)
+    check_range("sigma", sigma, 1e-9, 1e3)
+    check_range("z_err", z_err, 0, 10)
+    check_range("the least source redshift", redshifts[0], 1.001 * lens.plane.redshift, redshifts[1])
+    check_range("the highest source redshift", redshifts[1], 0, MAX_REDSHIFT)
+    check_range("the least number of images", images[0], 2, images[1])
     caustics = [curve.caustic for curve in lens.critical_curves(redshifts[1], pixels=200)]
     if not caustics:
         raise InputError(f"this lens makes no multiple images of sources up to z = {redshifts[1]:g}")
@@ -34,10 +53,10 @@ def draw_sources(
     finder, sources, rows = lens.finder(largest), [], []
     for name in map(str, range(1, count + 1)):
         z = generator.uniform(*redshifts)
-        weight = float(lens.plane.weight(z))
+        weights = lens.weights(z)
         for _ in range(_MAX_TRIES):
             position = centre + generator.uniform(-reach, reach, 2)
-            found = lens.describe_images(finder(position[0], position[1], weight), position, weight)
+            found = lens.describe_images(finder(position[0], position[1], weights), weights)
             seen = np.array([found.x, found.y]).T[abs(found.magnification) > faintest]
             if images[0] <= len(seen) <= images[1]:
                 break

@@ -5,11 +5,13 @@ from typing import Literal
 
 from lensfold.analysis.diagnostics import Fit
 from lensfold.analysis.jackknife import Jackknife
+from lensfold.analysis.p_value import PValue
 
 Finding = Literal[
     "too_flexible", "mispredicts", "unmatched_images", "failed_folds", "leaking_priors", "sigma_too_large"
 ]
 
+SIGNIFICANT = 0.05
 TOO_FLEXIBLE = 2.0  # expected_width over its floor
 
 
@@ -39,8 +41,8 @@ def tolerated_ratio(jackknife: Jackknife) -> float:
 
 def fit_notes(fit: Fit) -> list[str]:
     """What a reader of chi2 and rms must also know."""
-    notes = []
-    if single := list(fit.model.images.single):
+    notes = list(fit.model.notes)
+    if single := list(fit.model.catalogue.single):
         notes.append(f"Left out, since fewer than two images constrain nothing: source {_listing(single)}.")
     if fit.missing:
         cost = (
@@ -95,6 +97,7 @@ def _judge_widths(jackknife: Jackknife, findings: list[Finding], details: list[s
     else:
         details.append(f"{stated}: the data constrain the model well enough.")
 
+    p_value = jackknife.p_value or PValue(1.0, 0, False)
     ratio, limit = jackknife.width / expected, tolerated_ratio(jackknife)
     typical = 1 + 1.6 * (limit - 1)  # a median is this much noisier than a standard deviation
     stated = f"The width, {jackknife.width:.2f}, is {ratio:.1f} times the expected one"
@@ -105,7 +108,7 @@ def _judge_widths(jackknife: Jackknife, findings: list[Finding], details: list[s
             f"{stated}, and a typical image is off by {jackknife.studentised_width:.1f} times its expected error: "
             "the model is wrong, or sigma is too small."
         )
-    elif ratio > limit:
+    elif ratio > limit and (p_value.value <= SIGNIFICANT or not p_value.refitted):
         findings.append("mispredicts")
         details.append(
             f"{stated}, though a typical image is off by only {jackknife.studentised_width:.1f} times its expected "
@@ -115,7 +118,13 @@ def _judge_widths(jackknife: Jackknife, findings: list[Finding], details: list[s
         findings.append("sigma_too_large")
         details.append(f"{stated}: the predictions are better than sigma allows, so sigma is probably too large.")
     else:
-        details.append(f"{stated}, which chance can explain.")
+        details.append(
+            f"{stated}, which " + ("is a small excess." if p_value.value <= SIGNIFICANT else "chance can explain.")
+        )
+    kind = "refitted" if p_value.refitted else "linearised"
+    details.append(
+        f"The width's p-value is {p_value.value:.2g}, from {p_value.mocks} {kind} mocks of the fitted model."
+    )
 
 
 def _headline(findings: list[Finding]) -> str:

@@ -1,9 +1,8 @@
 """What `mass_map` returns, and how it is stored."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lensfold.analysis.weak.apertures import Aperture
@@ -12,7 +11,7 @@ from lensfold.analysis.weak.halo_map import HaloMap, average_map
 from lensfold.analysis.weak.kaiser_squires import KaiserSquiresMap
 from lensfold.analysis.weak.mass_map import MassMap, Peak
 from lensfold.analysis.weak.max_entropy import MaxEntropyMap
-from lensfold.formats.result_folder import run_summary, write_result
+from lensfold.api.results import Origin, Result
 from lensfold.inference.evidence import Evidence
 from lensfold.likelihood.halos import HaloLikelihood
 from lensfold.optics.grid import ConvergenceMap
@@ -20,25 +19,21 @@ from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import Method
 from lensfold.runtime.errors import InputError
-from lensfold.runtime.executor import SERIAL
+from lensfold.runtime.executor import SERIAL, Runner
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
 
 @dataclass(frozen=True, repr=False)
-class MapResult:
-    """A mass map with its peaks and apertures. `seconds` is the computation alone."""
+class MapResult(Result):
+    """A mass map with its peaks and apertures."""
 
     method: Method
     map: MassMap
     peaks: list[Peak]
     apertures: list[Aperture]
-    seed: int
-    seconds: float
-
-    def __repr__(self) -> str:
-        return f"<MapResult {self.method}, {len(self.map.data.catalogue)} galaxies, {len(self.peaks)} peaks>"
+    origin: Origin
 
     @property
     def _halo_map(self) -> HaloMap:
@@ -57,7 +52,7 @@ class MapResult:
         if n not in found.evidence.draws:
             raise InputError(f"no draws have {n} halos; the numbers sampled are {list(found.evidence.draws)}")
         return average_map(
-            HaloLikelihood(found.data, found.prior), found.evidence, {n: 1.0}, found.grid, self.seed, SERIAL
+            HaloLikelihood(found.data, found.prior), found.evidence, {n: 1.0}, found.grid, self.origin.seed, SERIAL
         )
 
     def aperture(self, x: float, y: float, radius: float) -> Aperture:
@@ -103,15 +98,36 @@ class MapResult:
         return notes
 
     @property
-    def summary(self) -> dict[str, Any]:
-        """What `summary.json` holds."""
+    def lines(self) -> list[str]:
+        """The findings, as the command prints them."""
+        summary = self._figures()
+        resolution = f', resolution {summary["fwhm"]:.1f}"' if "fwhm" in summary else ""
+        lines = [f"{summary['n_galaxies']} galaxies, method {self.method}{resolution}", *summary["notes"]]
+        if "best_n" in summary:
+            lines.append("\nhalos      ln Z        P(n)")
+            for n, value in summary["log_evidence"].items():
+                lines.append(
+                    f"{n:>5} {value:8.2f} +- {summary['log_evidence_error'][n]:.2f} {summary['probability'][n]:6.3f}"
+                )
+        lines.append("" if self.peaks else "\nNo significant peak.")
+        for number, row in enumerate(summary["apertures"], 1):
+            place = (
+                f"RA {row['ra']:.5f}, Dec {row['dec']:.5f}" if "ra" in row else f'x {row["x"]:.1f}", y {row["y"]:.1f}"'
+            )
+            mass = "{projected_mass:.2e} ({projected_mass_low:.2e} to {projected_mass_high:.2e}) Msun".format(**row)
+            halo = f"; P(halo) {row['halo_probability']:.2f}" if "halo_probability" in row else ""
+            kind = "Peak" if number <= len(self.peaks) else "Aperture"
+            lines.append(f'{kind} {number} at {place}: {mass} within {row["radius"]:g}"{halo}')
+        return lines
+
+    def _figures(self) -> dict[str, Any]:
         found, catalogue = self.map, self.map.data.catalogue
 
         def located(row: dict[str, float]) -> dict[str, float]:
             sky = catalogue.frame.sky(row["x"], row["y"]).tolist() if catalogue.frame else []
             return row | dict(zip(("ra", "dec"), sky, strict=False))
 
-        summary = run_summary("map", catalogue.path, catalogue.inputs, self.seed, self.seconds) | {
+        summary: dict[str, Any] = {
             "method": self.method,
             "z_lens": found.data.plane.redshift,
             "lensing_weight": found.data.weight,
@@ -151,15 +167,12 @@ class MapResult:
         checks = {"profile": make_table(self.profile), "correlation": make_table(self.correlation)}
         return map_tables(self.map, self.peaks, self.apertures) | checks
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write the summary, the FITS maps, the tables and the report."""
-        from lensfold.formats.fits_maps import map_files
-        from lensfold.formats.tables import ecsv_text
+    def _page(self, runner: Runner) -> tuple[str, dict[str, Any]]:
         from lensfold.report.map_page import map_figures
-        from lensfold.report.page import render
 
-        summary, catalogue = self.summary, self.map.data.catalogue
-        figures = map_figures(self.map, self.apertures, self.profile, self.correlation)
-        files: dict[str, str | bytes] = {f"{name}.ecsv": ecsv_text(table) for name, table in self.tables.items()}
-        files["report.html"] = render("map.html", "map", catalogue.path, summary=summary, figures=figures)
-        write_result(Path(folder), summary, files | map_files(self.map, self.method), catalogue.inputs)
+        return "map.html", {"figures": map_figures(self.map, self.apertures, self.profile, self.correlation)}
+
+    def _files(self, runner: Runner) -> Mapping[str, Any]:
+        from lensfold.formats.fits_maps import map_files
+
+        return map_files(self.map, self.method)

@@ -1,7 +1,9 @@
 """What the public functions return, and how it is stored."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,29 +12,117 @@ from lensfold.analysis.diagnostics import Fit
 from lensfold.analysis.jackknife import Jackknife
 from lensfold.analysis.verdict import Verdict, fit_notes, judge
 from lensfold.formats.result_folder import run_summary, write_result
-from lensfold.runtime.executor import running
+from lensfold.model.model import Model
+from lensfold.runtime.executor import Runner, running
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
+    from lensfold.report.page import Section
 
-@dataclass(frozen=True, repr=False)
-class FitResult(Fit):
-    """The result of `evaluate` or `fit`. `seconds` is the computation alone."""
+
+@dataclass(frozen=True)
+class Origin:
+    """What a result was made from. `seconds` is the computation alone."""
 
     command: str
+    path: Path | None
+    inputs: Mapping[Path, str]
     seed: int
     seconds: float
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} chi2={self.chi2:.2f} dof={self.dof} rms={self.rms:.2f}>"
+
+class Result:
+    """What every result can do."""
+
+    origin: Origin
+
+    @property
+    def seconds(self) -> float:
+        """The computation alone."""
+        return self.origin.seconds
 
     @property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return run_summary(self.command, self.model.path, self.model.inputs, self.seed, self.seconds) | {
+        origin = self.origin
+        return run_summary(origin.command, origin.path, origin.inputs, origin.seed, origin.seconds) | self._figures()
+
+    @property
+    def tables(self) -> dict[str, "Table"]:
+        """Astropy tables, by the names of their ECSV files."""
+        raise NotImplementedError
+
+    @property
+    def lines(self) -> list[str]:
+        """The findings, as the command prints them."""
+        raise NotImplementedError
+
+    def _figures(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _sections(self, tables: dict[str, "Table"]) -> list["Section"]:
+        return []
+
+    def _page(self, runner: Runner) -> tuple[str, dict[str, Any]]:
+        """The report's template, and what it needs besides the summary and the sections."""
+        return "sections.html", {"lines": self.lines}
+
+    def _files(self, runner: Runner) -> Mapping[str, Any]:
+        """Any others, as `replace_files` takes them."""
+        return {}
+
+    def _repr_html_(self) -> str:
+        return "<pre>" + escape("\n".join(self.lines)) + "</pre>"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.lines[0]}>"
+
+    def save(self, folder: str | PathLike[str], workers: int | None = None, executor: Executor | None = None) -> None:
+        """Write the summary, the tables, the report and any other files, wholly or not at all."""
+        from lensfold.formats.tables import ecsv_text
+        from lensfold.report.page import render
+
+        summary, tables, origin = self.summary, self.tables, self.origin
+        files = {f"{name}.ecsv": ecsv_text(table) for name, table in tables.items()}
+        with running(workers, executor) as runner:
+            template, parts = self._page(runner)
+            files["report.html"] = render(
+                template, origin.command, origin.path, summary=summary, sections=self._sections(tables), **parts
+            )
+            write_result(Path(folder), summary, {**files, **self._files(runner)}, origin.inputs)
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult(Fit, Result):
+    """The result of `evaluate` or `fit`."""
+
+    origin: Origin
+
+    __repr__ = Result.__repr__
+
+    @property
+    def best_model(self) -> Model:
+        """The model with the same priors, started at these values."""
+        return self.model.restarted(self.parameters, {source.source: source.z for source in self.sources})
+
+    @property
+    def lines(self) -> list[str]:
+        """The findings, as the command prints them."""
+        lines = [f"chi2 {self.chi2:.2f} for {self.dof} degrees of freedom"]
+        if self.images:
+            lines[0] += f' ({self.likelihood} likelihood), rms {self.rms:.2f}"'
+            counts = f"{len(self.images)} images of {len(self.sources)} sources"
+            lines.append(f"{counts}; {len(self.missing)} missing, {len(self.unseen)} predicted but unseen")
+        if self.shares.keys() - {"positions", "priors"}:
+            lines.append("Shares of chi2: " + ", ".join(f"{name} {share:.2f}" for name, share in self.shares.items()))
+        return lines + fit_notes(self)
+
+    def _figures(self) -> dict[str, Any]:
+        return {
             "likelihood": self.likelihood,
             "chi2": self.chi2,
+            "chi2_shares": self.shares,
             "dof": self.dof,
             "rms": self.rms,
             "n_images": len(self.images),
@@ -51,25 +141,27 @@ class FitResult(Fit):
 
         return fit_tables(self)
 
-    def _report_parts(self) -> dict[str, Any]:
-        return {"jackknife": None}
+    def _sections(self, tables: dict[str, "Table"]) -> list["Section"]:
+        from lensfold.report.page import Section, text_columns
 
-    def save(self, folder: str | PathLike[str], workers: int | None = None, executor: Executor | None = None) -> None:
-        """Write the summary, the tables, the report and, after a fit, `best.toml`."""
-        from lensfold.formats.best_model import best_model_files
-        from lensfold.formats.tables import ecsv_text
-        from lensfold.report.page import render, strong_lensing_figures
-
-        summary, parts = self.summary, self._report_parts()
-        with running(workers, executor) as runner:
-            figures = strong_lensing_figures(self, parts["jackknife"], runner)
-        files = {f"{name}.ecsv": ecsv_text(table) for name, table in self.tables.items()}
-        files["report.html"] = render(
-            "strong_lensing.html", self.command, self.model.path, summary=summary, fit=self, figures=figures, **parts
+        names = "quantity", "image", "x", "y", "value", "error", "predicted", "chi2"
+        return (
+            [Section("Other measurements", table=text_columns(tables["measurements"], names))]
+            if self.measurements
+            else []
         )
-        if self.command != "evaluate":
-            files |= best_model_files(self)
-        write_result(Path(folder), summary, files, self.model.inputs)
+
+    def _page(self, runner: Runner) -> tuple[str, dict[str, Any]]:
+        from lensfold.report.page import strong_lensing_figures
+
+        jackknife = self.jackknife if isinstance(self, JackknifeResult) else None
+        parts = {"fit": self, "jackknife": jackknife, "verdict": jackknife and judge(jackknife)}
+        return "strong_lensing.html", parts | {"figures": strong_lensing_figures(self, jackknife, runner)}
+
+    def _files(self, runner: Runner) -> Mapping[str, Any]:
+        from lensfold.formats.model_files import model_files
+
+        return {} if self.origin.command == "evaluate" else model_files(self.best_model, "best", self.likelihood)
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,15 +176,32 @@ class JackknifeResult(FitResult):
         return judge(self.jackknife)
 
     @property
-    def summary(self) -> dict[str, Any]:
-        """What `summary.json` holds."""
-        jackknife, verdict, settings = self.jackknife, self.verdict, self.jackknife.settings
+    def lines(self) -> list[str]:
+        """The findings, as the command prints them."""
+        found, verdict = self.jackknife, self.verdict
+        widths = (
+            f"width {found.width:.2f}, robust width {found.robust_width:.2f}, expected width {found.expected_width:.2f}"
+        )
+        worst = f"Worst predicted sources: {', '.join(score.source for score in found.ranking[:5])}."
+        heading = f"\nJackknife of {len(found.folds)} folds: {widths}, {len(found.unmatched)} unmatched"
+        return [*super().lines, heading, verdict.headline, *(f"- {line}" for line in [*verdict.details, worst])]
+
+    def _figures(self) -> dict[str, Any]:
+        jackknife, verdict, settings, p_value = (
+            self.jackknife,
+            self.verdict,
+            self.jackknife.settings,
+            self.jackknife.p_value,
+        )
         statistics = {
             "width": jackknife.width,
             "robust_width": jackknife.robust_width,
             "expected_width": jackknife.expected_width,
             "floor": jackknife.floor,
             "studentised_width": jackknife.studentised_width,
+            "p_value": p_value and p_value.value,
+            "mocks": p_value and p_value.mocks,
+            "mocks_refitted": p_value and p_value.refitted,
             "folds": len(jackknife.folds),
             "unmatched": len(jackknife.unmatched),
             "unmatched_images": jackknife.unmatched,
@@ -105,7 +214,7 @@ class JackknifeResult(FitResult):
             "details": verdict.details,
             "settings": {key: getattr(settings, key) for key in ("groups", "source", "redshift", "starts")},
         }
-        return super().summary | {"jackknife": statistics}
+        return super()._figures() | {"jackknife": statistics}
 
     @property
     def tables(self) -> dict[str, "Table"]:
@@ -113,6 +222,3 @@ class JackknifeResult(FitResult):
         from lensfold.formats.tables import jackknife_tables
 
         return super().tables | jackknife_tables(self.jackknife, self.model.frame)
-
-    def _report_parts(self) -> dict[str, Any]:
-        return {"jackknife": self.jackknife, "verdict": self.verdict}

@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from importlib import import_module
 
 import numpy as np
 
+from lensfold.analysis.fitting import BestFit, score_model
 from lensfold.cosmology.plane import Plane
 from lensfold.data.images import Image, ImageCatalogue, Source
 from lensfold.data.shear import ShearCatalogue
 from lensfold.inference.chains import chains_from
 from lensfold.inference.mixture import memberships
+from lensfold.inference.sampling import energies, first_moves
 from lensfold.inference.tuning import prior_target
 from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
-from lensfold.likelihood.objective import Objective
 from lensfold.likelihood.positions import LINEAR
+from lensfold.likelihood.posterior import PosteriorDensity
 from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
 from lensfold.model.model import Model
@@ -36,15 +39,31 @@ def _announcing(kind: str) -> Iterator[None]:
         yield
 
 
+def _toy() -> BestFit:
+    """A model whose distances are fitted, so that it needs every compiled function of a fit."""
+    lens = {"profile": "point_mass", "redshift": "free"}
+    images = [Image("a", "1", 3.0, 0.0, 0.1), Image("b", "1", -2.0, 0.0, 0.1)]
+    toy = Model.from_dict({"redshift": 0.5, "components": {"toy": lens}})
+    return score_model(toy.with_catalogue(ImageCatalogue.build([Source("1", 2.0)], images)), "linear")
+
+
 @cache
 def warm_up_strong_lensing() -> None:
     """Run a toy model through every compiled function of a fit."""
     with _announcing("strong-lensing"):
-        toy = Model.from_dict({"redshift": 0.5, "components": {"toy": {"profile": "point_mass"}}})
-        images = [Image("a", "1", 3.0, 0.0, 0.1), Image("b", "1", -2.0, 0.0, 0.1)]
-        objective = Objective(toy.with_catalogue(ImageCatalogue.build([Source("1", 2.0)], images)))
-        objective.evaluate(objective.coordinates.start, LINEAR, objective.all_sources)
-        toy.lens.images(1.0, 0.0, 2.0)
+        best = _toy()
+        best.objective.coordinates.decode(best.solution.point)[0].images(1.0, 0.0, 2.0)
+
+
+@cache
+def warm_up_sampling() -> None:
+    """The same for the Hamiltonian sampler."""
+    warm_up_strong_lensing()
+    with _announcing("sampling"):
+        best = _toy()
+        density = PosteriorDensity(best.objective, LINEAR, best.solution, False)
+        energies(density, first_moves(density, np.eye(len(density.free))), best.solution.point[None, density.free])
+    import_module("arviz_stats.base")
 
 
 @cache

@@ -13,10 +13,11 @@ from lensfold.analysis.weak.halo_map import halo_map
 from lensfold.analysis.weak.kaiser_squires import kaiser_squires_map
 from lensfold.analysis.weak.mass_map import MassMap
 from lensfold.analysis.weak.max_entropy import max_entropy_map
-from lensfold.analysis.weak.orientation import orient
 from lensfold.api.map_result import MapResult
+from lensfold.api.results import Origin
 from lensfold.api.warm_up import warm_up_weak_lensing
 from lensfold.cosmology.plane import Plane
+from lensfold.data.orientation import orient
 from lensfold.data.shear import ShearCatalogue
 from lensfold.data.shear_reader import ShearOptions, read_shear
 from lensfold.likelihood.shear import ShearData
@@ -133,7 +134,8 @@ def mass_map(
     prior = HaloPrior.build(plane, profile, data.catalogue.extent, priors or {})
     warm_up_weak_lensing()
     began = perf_counter()
-    with running(workers, executor, progress) as runner:
+    settings = method, counts, profile, priors, error, fwhm, pixels, seed, z_lens, data.galaxies, prior.halo.values
+    with running(workers, executor, progress, [*settings, *catalogue.identity]) as runner:
         if method == "halos":
             found: MassMap = halo_map(data, prior, counts, error, grid, seed, runner)
         else:
@@ -142,4 +144,5 @@ def mass_map(
     measured = [
         Aperture.measure(found, *circle) for circle in [*((peak.x, peak.y, radius) for peak in peaks), *apertures]
     ]
-    return MapResult(method, found, peaks, measured, seed, perf_counter() - began)
+    origin = Origin("map", catalogue.path, catalogue.inputs, seed, perf_counter() - began)
+    return MapResult(method, found, peaks, measured, origin)

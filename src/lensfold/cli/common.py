@@ -1,12 +1,15 @@
 """Options and behaviour that every command shares."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from lensfold.runtime.defaults import Grouping, HeldOutRedshift, Likelihood, Placement
 from lensfold.runtime.errors import InputError, LensfoldError
 
 Output = Annotated[
@@ -15,6 +18,31 @@ Output = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of all random choices.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Threads to use.", show_default="all cores")]
+
+
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this dask.distributed scheduler.")
+]
+ModelFile = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A lensfold .toml, a glafic .input or a Lenstool .par.")
+]
+ResultFolder = Annotated[Path, typer.Argument(metavar="RESULT", help="The folder of a fit, jackknife or sample.")]
+Images = Annotated[Path | None, typer.Option(help="A catalogue of multiple images, in place of the model's.")]
+Sigma = Annotated[float | None, typer.Option(help="Every image's positional error, in arcsec.")]
+LikelihoodOption = Annotated[
+    Likelihood | None,
+    typer.Option(help="Exact images, or the linearised source-plane fit.", show_default="the model's"),
+]
+Starts = Annotated[int, typer.Option(min=1, help="First guesses to try: the model's own, and random ones.")]
+Groups = Annotated[
+    Grouping, typer.Option(help="Hold out groups and knots of one galaxy together, or each source alone.")
+]
+HeldOutSource = Annotated[
+    Placement, typer.Option(help="Place a held-out source by least squares, or at its mean back-projection.")
+]
+HeldOutZ = Annotated[
+    HeldOutRedshift, typer.Option(help="Refit a held-out photometric redshift, or keep the catalogue's.")
+]
 
 
 @contextmanager
@@ -27,15 +55,41 @@ def reporting_errors() -> Iterator[None]:
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
 
 
-def output_folder(chosen: Path | None, input_file: Path, command: str, inputs: Collection[Path]) -> Path:
-    """The folder for a command's results, checked before any time is spent on them."""
-    from lensfold.formats.result_folder import check_folder, default_folder
+def numbers(option: str, text: str, count: int | None, separator: str = ",") -> Any:
+    """This many, or any number of them."""
+    try:
+        if len(found := tuple(map(float, text.split(separator)))) == (count or len(found)):
+            return found
+    except ValueError:
+        pass
+    raise InputError(f"{option} needs {count or 'some'} numbers separated by {separator!r}, not {text!r}")
 
-    folder = chosen or default_folder(input_file, command)
-    check_folder(folder, ["report.html"], inputs)
-    return folder
 
+@dataclass(frozen=True)
+class Run:
+    """Where and how a command works."""
 
-def announce_report(folder: Path, seconds: float) -> None:
-    """The last line of every command."""
-    typer.echo(f"\nReport: {folder / 'report.html'} ({seconds:.2f} s of computation)")
+    command: str
+    input_file: Path
+    output: Path | None
+    seed: int
+    workers: int | None
+    scheduler: str | None = None
+
+    def __call__(
+        self, inputs: Collection[Path], function: Callable[..., Any], /, *arguments: Any, **options: Any
+    ) -> None:
+        """Call a public function, save its result, and print the findings. The folder is checked first."""
+        from lensfold.formats.result_folder import check_folder, default_folder
+        from lensfold.runtime.checkpoint import until_saved
+        from lensfold.runtime.cluster import scheduled
+
+        folder = self.output or default_folder(self.input_file, self.command)
+        check_folder(folder, ["report.html"], inputs)
+        with until_saved(), scheduled(self.scheduler) as executor:
+            if "executor" in signature(function).parameters:
+                options |= {"workers": self.workers, "executor": executor, "progress": True}
+            result = function(*arguments, seed=self.seed, **options)
+            result.save(folder, self.workers)
+        typer.echo("\n".join(result.lines))
+        typer.echo(f"\nReport: {folder / 'report.html'} ({result.seconds:.2f} s of computation)")

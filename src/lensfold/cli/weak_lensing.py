@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import lensfold
-from lensfold.cli.common import Output, Seed, Workers, announce_report, output_folder, reporting_errors
+from lensfold.cli.common import Output, Run, Scheduler, Seed, Workers, numbers, reporting_errors
 from lensfold.runtime import defaults
 from lensfold.runtime.defaults import Method, Shape, XAxis
 from lensfold.runtime.errors import InputError
@@ -29,15 +29,6 @@ def _toml(option: str, text: str) -> dict[str, Any]:
         raise InputError(f"{option} {text!r} is not written as in a model file: {error}") from None
 
 
-def _numbers(option: str, text: str, count: int) -> Any:
-    try:
-        if len(numbers := tuple(map(float, text.split(",")))) == count:
-            return numbers
-    except ValueError:
-        pass
-    raise InputError(f"{option} needs {count} numbers separated by commas, not {text!r}")
-
-
 def _halos(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d+)(?::(\d+))?", text)):
         raise InputError(f"--halos needs a number or a range such as 1:5, not {text!r}")
@@ -51,26 +42,7 @@ def _columns(pairs: list[str]) -> dict[str, str]:
     return {name.strip().lower(): heading.strip() for name, _, heading in (pair.partition("=") for pair in pairs)}
 
 
-def _print_summary(summary: dict[str, Any]) -> None:
-    resolution = f', resolution {summary["fwhm"]:.1f}"' if "fwhm" in summary else ""
-    typer.echo(f"{summary['n_galaxies']} galaxies, method {summary['method']}{resolution}")
-    for note in summary["notes"]:
-        typer.echo(note)
-    if "best_n" in summary:
-        typer.echo("\nhalos      ln Z        P(n)")
-        for n, value in summary["log_evidence"].items():
-            typer.echo(
-                f"{n:>5} {value:8.2f} +- {summary['log_evidence_error'][n]:.2f} {summary['probability'][n]:6.3f}"
-            )
-    typer.echo("" if summary["peaks"] else "\nNo significant peak.")
-    for number, row in enumerate(summary["apertures"], 1):
-        place = f"RA {row['ra']:.5f}, Dec {row['dec']:.5f}" if "ra" in row else f'x {row["x"]:.1f}", y {row["y"]:.1f}"'
-        mass = "{projected_mass:.2e} ({projected_mass_low:.2e} to {projected_mass_high:.2e}) Msun".format(**row)
-        halo = f"; P(halo) {row['halo_probability']:.2f}" if "halo_probability" in row else ""
-        kind = "Peak" if number <= len(summary["peaks"]) else "Aperture"
-        typer.echo(f'{kind} {number} at {place}: {mass} within {row["radius"]:g}"{halo}')
-
-
+@reporting_errors()
 def mass_map(
     shear: Annotated[Path, typer.Argument(metavar="SHEAR", help="A catalogue of shapes: FITS, ECSV, CSV or text.")],
     z_lens: Annotated[float, typer.Option(help="The cluster's redshift.")],
@@ -113,47 +85,42 @@ def mass_map(
     output: Output = None,
     seed: Seed = 0,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Map a cluster's mass from the shapes of background galaxies."""
-    with reporting_errors():
-        catalogue = lensfold.load_shear(
-            shear,
-            z_source,
-            nz=nz,
-            sigma_intrinsic=sigma_intrinsic,
-            sigma_obs=sigma_obs,
-            x_axis=x_axis,
-            shape=shape,
-            columns=_columns(column or []),
-            cuts=cut or [],
-            m=m,
-            c1=c1,
-            c2=c2,
-            centre=_numbers("--centre", centre, 2) if centre else None,
-        )
-        circles = [_numbers("--aperture", text, 3) for text in aperture or []]
-        for ra, dec, size in (_numbers("--sky-aperture", text, 3) for text in sky_aperture or []):
-            if catalogue.frame is None:
-                raise InputError("has no RA and Dec, so --sky-aperture needs --centre", shear)
-            circles.append((*catalogue.frame.offsets(ra, dec).tolist(), size))
-        folder = output_folder(output, shear, "map", catalogue.inputs)
-        result = lensfold.mass_map(
-            catalogue,
-            z_lens,
-            method=method,
-            halos=_halos(halos),
-            profile=profile,
-            priors=_toml("--prior", "\n".join(prior or [])),
-            error=error,
-            fwhm=fwhm,
-            pixels=pixels,
-            radius=radius,
-            apertures=circles,
-            cosmology=_toml("--cosmology", f"it = {{ {cosmology} }}")["it"] if "=" in cosmology else cosmology,
-            seed=seed,
-            workers=workers,
-            progress=True,
-        )
-        result.save(folder)
-    _print_summary(result.summary)
-    announce_report(folder, result.seconds)
+    catalogue = lensfold.load_shear(
+        shear,
+        z_source,
+        nz=nz,
+        sigma_intrinsic=sigma_intrinsic,
+        sigma_obs=sigma_obs,
+        x_axis=x_axis,
+        shape=shape,
+        columns=_columns(column or []),
+        cuts=cut or [],
+        m=m,
+        c1=c1,
+        c2=c2,
+        centre=numbers("--centre", centre, 2) if centre else None,
+    )
+    circles = [numbers("--aperture", text, 3) for text in aperture or []]
+    for ra, dec, size in (numbers("--sky-aperture", text, 3) for text in sky_aperture or []):
+        if catalogue.frame is None:
+            raise InputError("has no RA and Dec, so --sky-aperture needs --centre", shear)
+        circles.append((*catalogue.frame.offsets(ra, dec).tolist(), size))
+    Run("map", shear, output, seed, workers, scheduler)(
+        catalogue.inputs,
+        lensfold.mass_map,
+        catalogue,
+        z_lens,
+        method=method,
+        halos=_halos(halos),
+        profile=profile,
+        priors=_toml("--prior", "\n".join(prior or [])),
+        error=error,
+        fwhm=fwhm,
+        pixels=pixels,
+        radius=radius,
+        apertures=circles,
+        cosmology=_toml("--cosmology", f"it = {{ {cosmology} }}")["it"] if "=" in cosmology else cosmology,
+    )

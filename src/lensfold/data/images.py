@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ import numpy as np
 from lensfold.data.sheet import POSITION_ALIASES, Sheet
 from lensfold.data.sky import Frame
 from lensfold.runtime.arrays import Floats, Integers, Mask
+from lensfold.runtime.defaults import Brightness
 from lensfold.runtime.errors import InputError
 
 MAX_IMAGES = 20000
 
-_ALIASES = POSITION_ALIASES | {
+IMAGE_ALIASES = POSITION_ALIASES | {
     "id": ("id", "image", "imageid", "name"),
     "source": ("source", "sourceid", "src", "system", "systemid", "family"),
     "z": ("z", "redshift", "zs", "zsource", "zspec"),
@@ -25,24 +26,36 @@ _ALIASES = POSITION_ALIASES | {
     "sigma": ("sigma", "errpos", "poserr", "sigmapos", "sigmaarcsec", "errxy"),
     "group": ("group",),
     "parity": ("parity",),
+    "delay": ("delay", "timedelay", "dt"),
+    "delay_err": ("delayerr", "timedelayerr", "dterr", "errdt", "errdelay"),
+    "flux": ("flux", "f"),
+    "flux_err": ("fluxerr", "ferr", "errf", "errflux"),
+    "magnitude": ("magnitude", "mag"),
+    "magnitude_err": ("magnitudeerr", "magerr", "errmag"),
+    "magnification": ("magnification", "mu"),
+    "magnification_err": ("magnificationerr", "muerr", "errmu"),
 }
-_UNKNOWN_REDSHIFTS = (-1.0, -99.0)
+UNKNOWN_REDSHIFTS = (-1.0, -99.0)
 
 
 @dataclass(frozen=True)
 class Source:
-    """A lensed galaxy, or one knot in it. `z` is None if unknown, and `z_err` is 0 if `z` is exact."""
+    """A lensed galaxy, or one knot in it. `z` is None if unknown, and `z_err` is 0 if `z` is exact.
+
+    The model says something of the position of a `located` source, so that even one image is a constraint.
+    """
 
     name: str
     z: float | None
     z_err: float = 0.0
     group: str = ""
     place: str = ""
+    located: bool = False
 
 
 @dataclass(frozen=True)
 class Image:
-    """One observed image, with its positional error in arcsec."""
+    """One observed image, with its positional error in arcsec. Other measurements are a value and its error."""
 
     name: str
     source: str
@@ -50,6 +63,9 @@ class Image:
     y: float
     sigma: float
     place: str = ""
+    delay: tuple[float, float] | None = None  # in days, after any moment that its source's images share
+    brightness: tuple[float, float] | None = None  # of the kind that the model names
+    parity: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,16 +93,20 @@ class ImageCatalogue:
             if not image.sigma > 0:
                 raise InputError(f"the positional error must be positive, not {image.sigma:g}", path, image.place)
             by_source[image.source].append(image)
-        kept = tuple(source for source in sources if len(by_source[source.name]) > 1)
+        kept = tuple(source for source in sources if len(by_source[source.name]) + source.located > 1)
         if not kept:
             raise InputError("no source has two or more images", path)
-        single = tuple(name for name, own in by_source.items() if len(own) < 2)
+        single = tuple(source.name for source in sources if len(by_source[source.name]) + source.located < 2)
         return cls(kept, tuple(image for source in kept for image in by_source[source.name]), single, path)
 
     def without(self, sources: Collection[str]) -> "ImageCatalogue":
         """The catalogue less these sources."""
         images = [image for image in self.images if image.source not in sources]
         return self.build([source for source in self.sources if source.name not in sources], images, self.path)
+
+    def scaled(self, factor: float) -> "ImageCatalogue":
+        """The catalogue with all positional errors times a factor."""
+        return replace(self, images=tuple(replace(image, sigma=factor * image.sigma) for image in self.images))
 
     @cached_property
     def positions(self) -> Floats:
@@ -99,10 +119,22 @@ class ImageCatalogue:
         return np.array([image.sigma for image in self.images], dtype=np.float64)
 
     @cached_property
+    def parities(self) -> Integers:
+        """Each image's, or 0."""
+        return np.array([image.parity for image in self.images], dtype=np.int64)
+
+    @cached_property
     def source_index(self) -> Integers:
         """Each image's place in `sources`."""
         index = {source.name: k for k, source in enumerate(self.sources)}
         return np.array([index[image.source] for image in self.images], dtype=np.int64)
+
+    @cached_property
+    def sibling_distances(self) -> Floats:
+        """From each image to the nearest other one of its source."""
+        places = self.positions[0] + 1j * self.positions[1]
+        gaps = (abs(places[own, None] - places[own]) for own in self.slices)
+        return np.concatenate([[], *(gap.min(axis=1, initial=np.inf, where=gap > 0) for gap in gaps)])
 
     @cached_property
     def slices(self) -> list[slice]:
@@ -111,19 +143,41 @@ class ImageCatalogue:
         return list(map(slice, edges, edges[1:]))
 
 
-def read_images(path: Path, frame: Frame | None, sigma: float | None, columns: Mapping[str, str]) -> ImageCatalogue:
+NO_IMAGES = ImageCatalogue((), (), (), None)
+
+
+def read_images(
+    path: Path,
+    frame: Frame | None,
+    sigma: float | None,
+    columns: Mapping[str, str],
+    brightness: Brightness | None = None,
+    located: Collection[str] = (),
+) -> ImageCatalogue:
     """Read a catalogue. `sigma` serves for images without an error of their own."""
-    sheet = Sheet.read(path, _ALIASES, columns)
+    sheet = Sheet.read(path, IMAGE_ALIASES, columns)
     x, y = sheet.positions(frame).tolist()
     names, owners = _names(sheet)
     if sigma is None and not sheet.find("sigma"):
         raise InputError("has no sigma column, so the model needs `sigma` under [images]", path)
-    errors = sheet.numbers("sigma", "arcsec", empty=sigma).tolist()
-    sheet.refuse(sheet.numbers("parity", empty=0.0) != 0, "parity", "cannot be used: parities are not supported")
-    images = [
-        Image(*cells, sheet.place(row)) for row, cells in enumerate(zip(names, owners, x, y, errors, strict=True))
-    ]
-    return ImageCatalogue.build(_sources(sheet, owners), images, path)
+    errors, parity = sheet.numbers("sigma", "arcsec", empty=sigma).tolist(), sheet.numbers("parity", empty=0.0)
+    sheet.refuse(~np.isin(parity, (-1, 0, 1)), "parity", "is not +1, -1, or 0 for unknown")
+    places, none = map(sheet.place, range(len(sheet))), [None] * len(sheet)
+    delays = _measurements(sheet, "delay", "d") if sheet.find("delay_err") else none
+    fluxes = _measurements(sheet, brightness, None) if brightness else none
+    cells = zip(names, owners, x, y, errors, places, delays, fluxes, parity.astype(int).tolist(), strict=True)
+    sources = [replace(source, located=source.name in located) for source in _sources(sheet, owners)]
+    return ImageCatalogue.build(sources, [Image(*row) for row in cells], path)
+
+
+def _measurements(sheet: Sheet, key: str, unit: str | None) -> list[Any]:
+    """Each row's value and error, or None where the value is empty."""
+    sheet.require(key), sheet.require(f"{key}_err")
+    values, errors = sheet.numbers(key, unit, np.nan), sheet.numbers(f"{key}_err", unit, np.nan)
+    sheet.refuse(
+        ~np.isnan(values) & ~(errors > 0), f"{key}_err", f"is not a positive error; for no {key}, leave both empty"
+    )
+    return [(value, error) if value == value else None for value, error in np.column_stack([values, errors]).tolist()]
 
 
 def _names(sheet: Sheet) -> tuple[list[str], list[str]]:
@@ -148,7 +202,7 @@ def _sources(sheet: Sheet, owners: list[str]) -> list[Source]:
     """A source's redshift and group may stand on any of its rows, but those given must agree."""
     sheet.require("z")
     z, z_err = sheet.numbers("z", empty=np.nan), sheet.numbers("z_err", empty=np.nan)
-    known = ~np.isnan(z) & ~np.isin(z, _UNKNOWN_REDSHIFTS)
+    known = ~np.isnan(z) & ~np.isin(z, UNKNOWN_REDSHIFTS)
     sheet.refuse(known & (z_err < 0), "z_err", "is negative")
     groups = sheet.text("group") if sheet.find("group") else [""] * len(sheet)
     rows_of: dict[str, list[int]] = {}

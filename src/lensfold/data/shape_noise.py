@@ -19,7 +19,11 @@ def _scatter(positions: Floats, ellipticities: Floats, relative: Floats) -> floa
 
 
 def shape_variances(
-    positions: Floats, ellipticities: Floats, intrinsic: float | None, errors: Floats | None, weights: Floats | None
+    positions: Floats,
+    ellipticities: Floats,
+    intrinsic: Floats | float | None,
+    errors: Floats | None,
+    weights: Floats | None,
 ) -> tuple[Floats, Floats, str]:
     """Each galaxy's intrinsic and measurement variance, and a note on what had to be measured.
 
@@ -37,7 +41,7 @@ def shape_variances(
         return variance * ones, errors**2, f"The intrinsic scatter, {variance**0.5:.3f}, was measured from the shapes."
     relative = ones if weights is None else 1 / weights
     total = _scatter(positions, ellipticities, relative) * relative
-    own = np.full_like(total, (TYPICAL_INTRINSIC if intrinsic is None else intrinsic) ** 2)
+    own = ones * (TYPICAL_INTRINSIC if intrinsic is None else intrinsic) ** 2
     if intrinsic is None or weights is not None:
         own = np.minimum(own, (1 - _LEAST_SHARE) * total)
     note = f"The scatter of e1 and e2, {np.mean(1 / total) ** -0.5:.3f} each, was measured from the shapes"

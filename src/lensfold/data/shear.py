@@ -1,12 +1,13 @@
 """Galaxy shapes for weak lensing."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from lensfold.data.sky import Frame
 from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class ShearCatalogue:
         return self.positions.shape[1]
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """All that a computation could depend on."""
+        redshifts = astuple(self.redshifts) if isinstance(self.redshifts, RedshiftDistribution) else [self.redshifts]
+        return self.positions, self.ellipticities, self.intrinsic, self.observed, *redshifts
+
+    @property
     def extent(self) -> tuple[float, float, float, float]:
         """x from, x to, y from, y to."""
         (left, bottom), (right, top) = self.positions.min(axis=1).tolist(), self.positions.max(axis=1).tolist()
@@ -51,6 +58,14 @@ class ShearCatalogue:
     def precision(self) -> Floats:
         """Each galaxy's inverse variance without a lens."""
         return 1 / (self.intrinsic + self.observed)
+
+    def behind(self, z_lens: float) -> "ShearCatalogue":
+        """Galaxies in front of the lens feel nothing, and so are left out."""
+        z = self.redshifts
+        furthest = z.z[z.shares > 0].max() if isinstance(z, RedshiftDistribution) else z
+        if (in_front := np.broadcast_to(furthest <= z_lens, len(self))).sum() > len(self) - 2:
+            raise InputError(f"the sources are not behind the lens at z = {z_lens:g}", self.path)
+        return self.without(in_front, "in front of the lens")
 
     def mirrored_shapes(self) -> "ShearCatalogue":
         """With e2 of the other sign."""

@@ -31,6 +31,7 @@ _ALIASES = POSITION_ALIASES | {
     },
     **{f"e{k}_err": tuple(f"{stem}{k}{end}" for stem in "eg" for end in ("err", "error", "sigma")) for k in "12"},
     "sigma": ("sigma", "sigmae", "eerr", "sigmaobs"),
+    "sigma_intrinsic": ("sigmaintrinsic",),
     "weight": ("weight", "w", "wt", "weights"),
     "z": ("z", "redshift", "zs", "zsource", "zphot", "photoz", "zb"),
     "m": ("mbias", "biasm", "mcorr", "shearm"),  # a bare "m" may be a magnitude
@@ -123,7 +124,7 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
         rows.drop(~_passes(sheet, cut), f"failed the cut {cut}")
     errors, weights = _errors(rows, options)
     shapes, gain = _calibrate(rows, shapes, options)
-    redshifts = _redshifts(rows, options)
+    redshifts, own = _redshifts(rows, options), rows.optional("sigma_intrinsic", 0, 1)
     positions, frame = _positions(rows, options)
 
     kept = rows.kept
@@ -137,7 +138,8 @@ def read_shear(path: Path, options: ShearOptions) -> ShearCatalogue:
     if options.sigma_obs is not None:
         errors = np.full(len(gain), options.sigma_obs)
     weights = weights if weights is None else weights[kept] / gain**2
-    intrinsic, observed, note = shape_variances(positions, shapes, options.sigma_intrinsic, errors, weights)
+    stated = options.sigma_intrinsic if own is None or options.sigma_intrinsic is not None else own[kept]
+    intrinsic, observed, note = shape_variances(positions, shapes, stated, errors, weights)
     return ShearCatalogue(
         np.ascontiguousarray(positions),
         np.ascontiguousarray(shapes),

@@ -61,6 +61,13 @@ class Sheet:
         columns = [Column(name, text, heading_unit(name)) for name, text in zip(table.header, cells, strict=True)]
         return cls(path, columns, table.lines, aliases, chosen)
 
+    @classmethod
+    def of_table(cls, table: Any, name: Path, aliases: Aliases) -> "Sheet":
+        """From an Astropy table, or anything that makes one."""
+        from astropy.table import Table
+
+        return cls(name, _table_columns(Table(table), name), None, aliases, {})
+
     def __len__(self) -> int:
         return len(self.columns[0].cells)
 
@@ -185,6 +192,10 @@ def _astropy_columns(path: Path, layout: str) -> list[Column]:
         raise
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(f"is not a readable table ({error})", path) from None
+    return _table_columns(table, path)
+
+
+def _table_columns(table: Any, path: Path) -> list[Column]:
     if not len(table):
         raise InputError("has no rows", path)
     columns = []

@@ -8,7 +8,6 @@ from astropy.table import Table
 from lensfold.analysis.weak.apertures import Aperture
 from lensfold.analysis.weak.halo_map import HaloMap
 from lensfold.analysis.weak.mass_map import MassMap, Peak
-from lensfold.data.shear import ShearCatalogue
 from lensfold.formats.tables import make_table, record_columns
 
 
@@ -34,11 +33,3 @@ def map_tables(found: MassMap, peaks: Sequence[Peak], apertures: Sequence[Apertu
             columns | dict(zip(names, np.concatenate(found.halos).T, strict=False)), frame, sigma="km/s"
         )
     return tables
-
-
-def shear_table(catalogue: ShearCatalogue) -> Table:
-    """A catalogue as a table that `lensfold map` reads, with each galaxy's measurement error as `sigma`."""
-    columns = dict(zip(("x", "y", "e1", "e2"), (*catalogue.positions, *catalogue.ellipticities), strict=True))
-    table = make_table(columns | ({"z": catalogue.redshifts} if isinstance(catalogue.redshifts, np.ndarray) else {}))
-    table["sigma"] = np.sqrt(catalogue.observed)
-    return table

@@ -10,8 +10,8 @@ from lensfold.runtime.errors import InputError
 _READERS = {".toml": read_toml, ".input": read_glafic, ".in": read_glafic}
 
 
-def read_model(path: Path) -> Model:
-    """The suffix says which format a file is in."""
+def read_model(path: Path, images: Path | None = None, sigma: float | None = None) -> Model:
+    """The suffix says which format a file is in. `images` is a catalogue in that format's own layout."""
     if reader := _READERS.get(path.suffix.lower()):
-        return reader(path)
+        return reader(path, images, sigma)
     raise InputError("a model must be a lensfold .toml file or a glafic .input file", path)

@@ -39,9 +39,22 @@ def _stored_summary(folder: Path) -> dict[str, Any]:
     return summary if isinstance(summary, dict) and "lensfold_version" in summary else {}
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """That of a stored result that this version can open."""
+    if not (summary := _stored_summary(folder)):
+        raise InputError(f"is not a result's folder: it has no {SUMMARY} written by lensfold", folder)
+    if summary.get("format_version") != FORMAT_VERSION:
+        cause = (
+            f"format version {summary.get('format_version')} needs a newer lensfold; this one reads {FORMAT_VERSION}"
+        )
+        raise InputError(cause, folder / SUMMARY)
+    return summary
+
+
 def default_folder(input_file: Path, command: str) -> Path:
     """As "model-fit", or "model-fit-2" if that holds anything but a result of the same input file."""
-    names: Iterator[str] = (f"{input_file.stem}-{command}" + (f"-{k}" if k > 1 else "") for k in count(1))
+    stem = input_file.resolve().name if input_file.is_dir() else input_file.stem
+    names: Iterator[str] = (f"{stem}-{command}" + (f"-{k}" if k > 1 else "") for k in count(1))
     origin = str(input_file.resolve())
     return next(
         Path(name) for name in names if not Path(name).exists() or _stored_summary(Path(name)).get("input") == origin

@@ -9,22 +9,24 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
-from lensfold.analysis.diagnostics import Fit, ImageFit, SourceFit, UnseenImage
+from lensfold.analysis.diagnostics import Fit, ImageFit, Measurement, SourceFit, UnseenImage
 from lensfold.analysis.jackknife import HeldOutImage, Jackknife, SourceScore
 from lensfold.data.images import ImageCatalogue
 from lensfold.data.members import MEMBER_COLUMNS
+from lensfold.data.shear import ShearCatalogue
 from lensfold.data.sky import Frame
 from lensfold.runtime.arrays import Floats
 
 _UNITS = dict.fromkeys(("x", "y", "dx", "dy", "sigma", "rms", "radius", "separation", "core", "truncation"), "arcsec")
-_UNITS |= dict.fromkeys(("ra", "dec", "angle"), "deg") | {"delay": "d", "mass": "solMass", "projected_mass": "solMass"}
+_UNITS |= dict.fromkeys(("ra", "dec", "angle"), "deg") | {"delay": "d", "delay_err": "d", "radius_kpc": "kpc"}
+_UNITS |= {"mass": "solMass", "projected_mass": "solMass"}
 
 
 def make_table(columns: Mapping[str, Any], frame: Frame | None = None, **units: str) -> Table:
     """With the usual units, or those given, and with RA and Dec beside x and y if the frame is known."""
     if frame and "x" in columns:
         columns = {**columns, **dict(zip(("ra", "dec"), frame.sky(columns["x"], columns["y"]), strict=True))}
-    stems = {name: re.sub("^halo_|_low$|_high$", "", name) for name in columns}
+    stems = {name: re.sub("^halo_|_(low|high)(95)?$", "", name) for name in columns}
     known = _UNITS | units
     return Table(dict(columns), units={name: known[stem] for name, stem in stems.items() if stem in known})
 
@@ -37,9 +39,10 @@ def record_columns(kind: type, rows: Sequence[Any]) -> dict[str, Any]:
 def fit_tables(fit: Fit) -> dict[str, Table]:
     """The tables of a fit, by name."""
     frame, parameters = fit.model.frame, fit.model.parameters
-    return {
+    measured = {"measurements": make_table(record_columns(Measurement, fit.measurements), frame)}
+    return (measured if fit.measurements else {}) | {
         "residuals": make_table(
-            record_columns(ImageFit, fit.images) | {"missing": [i.missing for i in fit.images]}, frame
+            record_columns(ImageFit, fit.images) | {"missing": np.array([i.missing for i in fit.images], bool)}, frame
         ),
         "unseen": make_table(record_columns(UnseenImage, fit.unseen), frame),
         "sources": make_table(record_columns(SourceFit, fit.sources), frame),
@@ -75,9 +78,12 @@ def jackknife_tables(jackknife: Jackknife, frame: Frame | None) -> dict[str, Tab
     }
 
 
-def image_catalogue(catalogue: ImageCatalogue) -> Table:
+def image_catalogue(catalogue: ImageCatalogue, brightness: str = "flux") -> Table:
     """A table that `read_images` reads back."""
-    sources = [catalogue.sources[s] for s in catalogue.source_index]
+    sources, others = [catalogue.sources[s] for s in catalogue.source_index], dict[str, Any]()
+    for name, key in (("delay", "delay"), (brightness, "brightness")):
+        if any(found := [getattr(image, key) for image in catalogue.images]):
+            others[name], others[f"{name}_err"] = np.transpose([pair or (np.nan, np.nan) for pair in found])
     return make_table(
         {
             "id": [image.name for image in catalogue.images],
@@ -89,6 +95,8 @@ def image_catalogue(catalogue: ImageCatalogue) -> Table:
             "z_err": [source.z_err for source in sources],
             "group": [source.group for source in sources],
         }
+        | others
+        | ({"parity": catalogue.parities} if catalogue.parities.any() else {})
     )
 
 
@@ -102,3 +110,11 @@ def ecsv_text(table: Table) -> str:
     text = StringIO()
     table.write(text, format="ascii.ecsv")
     return text.getvalue()
+
+
+def shear_table(catalogue: ShearCatalogue) -> Table:
+    """A catalogue as a table that `lensfold map` reads, with each galaxy's measurement error as `sigma`."""
+    columns = dict(zip(("x", "y", "e1", "e2"), (*catalogue.positions, *catalogue.ellipticities), strict=True))
+    table = make_table(columns | ({"z": catalogue.redshifts} if isinstance(catalogue.redshifts, np.ndarray) else {}))
+    table["sigma"], table["sigma_intrinsic"] = np.sqrt(catalogue.observed), np.sqrt(catalogue.intrinsic)
+    return table

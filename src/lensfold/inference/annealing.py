@@ -59,13 +59,13 @@ class Survey:
     sample: list[Floats]
 
 
-def _weights(log_likelihoods: Floats, rise: float) -> tuple[Floats, float]:
+def importance_weights(log_likelihoods: Floats, rise: float) -> tuple[Floats, float]:
     """Normalised importance weights, and the log of their mean before that."""
     weights = np.exp(rise * (log_likelihoods - log_likelihoods.max()))
     return weights / weights.sum(), float(rise * log_likelihoods.max() + np.log(weights.mean()))
 
 
-def _next_rise(strata: list[Floats], room: float) -> float:
+def next_rise(strata: list[Floats], room: float) -> float:
     """The rise of the power that leaves the populations _KEPT_SHARE effective, on average."""
     shifted = np.concatenate([values - values.max() for values in strata])
     sizes = np.array([len(values) for values in strata])
@@ -81,7 +81,8 @@ def _next_rise(strata: list[Floats], room: float) -> float:
     return room if surplus(np.log(room)) > 0 else float(np.exp(brentq(surplus, -80, np.log(room), xtol=0.01)))
 
 
-def _resample(weights: Floats, count: int, generator: np.random.Generator) -> Integers:
+def resample(weights: Floats, count: int, generator: np.random.Generator) -> Integers:
+    """Indices drawn systematically in proportion to the weights."""
     return np.searchsorted(np.cumsum(weights)[:-1], (generator.random() + np.arange(count)) / count)
 
 
@@ -115,7 +116,7 @@ class Annealer:
         for _ in range(_MAX_ROUNDS):
             chains = self._advance(self.stride)
             strata = [chains.log_likelihoods[chains.counts == n] for n in range(1, self.most + 1)]
-            self._restart([chains], _next_rise(strata, 1 - self.target.power))
+            self._restart([chains], next_rise(strata, 1 - self.target.power))
             if self.target.power == 1:
                 break
         else:
@@ -156,12 +157,12 @@ class Annealer:
         starts, sample = [np.zeros((self.width, *self.points.shape[1:]))], []
         for n in range(1, self.most + 1):
             points = np.concatenate([chains.points[chains.counts == n] for chains in rounds])
-            weights, log_mean = _weights(
+            weights, log_mean = importance_weights(
                 np.concatenate([chains.log_likelihoods[chains.counts == n] for chains in rounds]), rise
             )
             self.evidences.add_rise(n, log_mean, weights)
-            starts.append(points[_resample(weights, self.width, self.generator)])
-            rows = _resample(weights, max(5 * _RECORDS * self.width // (self.most + 1), 40), self.generator)
+            starts.append(points[resample(weights, self.width, self.generator)])
+            rows = resample(weights, max(5 * _RECORDS * self.width // (self.most + 1), 40), self.generator)
             sample.append(points[rows, :n].reshape(-1, self.problem.size))
         self.counts, self.points = np.repeat(np.arange(self.most + 1), self.width), np.concatenate(starts)
         power = 1.0 if rise == 1 - self.target.power else self.target.power + rise

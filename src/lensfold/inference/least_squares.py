@@ -220,10 +220,11 @@ def minimise(
     return chi2, max_steps, False
 
 
-def global_covariance(linear: Linearisation, prior_precision: Floats) -> Floats:
-    """The global coordinates' covariance, with the local ones marginalised.
+def global_response(linear: Linearisation, prior_precision: Floats) -> tuple[Floats, Floats]:
+    """The global coordinates' covariance, and how their best values follow each residual's datum.
 
-    `prior_precision` has an inverse variance for each coordinate, infinite for one that is held.
+    The local ones are marginalised. `prior_precision` has an inverse variance for each coordinate, infinite for
+    one that is held.
     """
     slopes, n_global = linear.global_slopes, len(linear.global_slopes)
     rows = linear.local >= 0
@@ -231,5 +232,15 @@ def global_covariance(linear: Linearisation, prior_precision: Floats) -> Floats:
     mixed = np.zeros((len(prior_precision), n_global))
     np.add.at(mixed, local, (slopes[:, rows] * local_slopes).T)
     diagonal = np.bincount(local, local_slopes**2, len(prior_precision)) + prior_precision
-    curvature = slopes @ slopes.T - (mixed.T / diagonal) @ mixed + np.diag(prior_precision[:n_global])
-    return np.asarray(np.linalg.inv(curvature), dtype=np.float64)
+    reduced = slopes.copy()
+    reduced[:, rows] -= (mixed.T / diagonal)[:, local] * local_slopes
+    covariance = np.linalg.inv(reduced @ slopes.T + np.diag(np.minimum(prior_precision[:n_global], 1e30)))
+    return covariance, covariance @ reduced
+
+
+def jacobian(linear: Linearisation, n_coordinates: int) -> Floats:
+    """All the slopes, with a row for each coordinate."""
+    slopes, rows = np.zeros((n_coordinates, len(linear.local))), np.flatnonzero(linear.local >= 0)
+    slopes[: len(linear.global_slopes)] = linear.global_slopes
+    slopes[linear.local[rows], rows] = linear.local_slopes[rows]
+    return slopes

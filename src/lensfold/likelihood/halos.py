@@ -1,7 +1,6 @@
 """The shear likelihood of a changing set of halos. Each halo's field is kept, so a move computes only one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -125,10 +124,6 @@ class HaloLikelihood:
         """The coordinates of one halo."""
         return self.prior.size
 
-    @cached_property
-    def _null_cost(self) -> float:
-        return self.data.null_cost
-
     def workspace(self, most: int) -> HaloSet:
         """Room for this many halos, none of which reacts to another."""
         data, fields = self.data, np.zeros((most + 4, 3, len(self.data.catalogue)))
@@ -137,7 +132,7 @@ class HaloLikelihood:
             (np.empty((0, 0, 3, self.size)), np.empty((0, 0), np.int64)),
         )
         return HaloSet(
-            self.prior.halo.packed(), self.prior.quantiles, positions, data.galaxies, self._null_cost, fields, *still
+            self.prior.halo.packed(), self.prior.quantiles, positions, data.galaxies, data.null_cost, fields, *still
         )
 
     def run(self, target: Target, chains: Chains) -> None:

@@ -19,11 +19,18 @@ _MAX_ROUNDS = 20
 _GAIN = 1e-3  # in chi2; a smaller one is the same pairing again
 
 
-def pair_images(objective: Objective, source: int, predicted: Floats) -> tuple[Floats, Integers]:
-    """The best pairing: each observed image's offset and partner, or NaN and -1."""
+def pair_images(
+    objective: Objective, source: int, predicted: Floats, magnifications: Floats | None = None
+) -> tuple[Floats, Integers]:
+    """The best pairing: each observed image's offset and partner, or NaN and -1.
+
+    Given the predicted images' magnifications, none is paired with an image of the other parity.
+    """
     own = objective.catalogue.slices[source]
-    offsets = predicted[:, None, :] - objective.catalogue.positions[:, own, None]
+    offsets = predicted[:, None, :] - objective.positions[:, own, None]
     gain = (offsets**2).sum(axis=0) / objective.catalogue.sigma[own, None] ** 2 - objective.missing_cost[own, None]
+    if magnifications is not None:
+        gain[objective.catalogue.parities[own, None] * magnifications < 0] = 0.0
     rows, columns = linear_sum_assignment(np.minimum(gain, 0))
     near = gain[rows, columns] < 0
     paired, partners = np.full(offsets.shape[:2], np.nan), np.full(len(gain), -1)
@@ -37,22 +44,33 @@ def image_costs(objective: Objective, offsets: Floats, images: slice = slice(Non
 
 
 class Matcher:
-    """Searches the whole plane for better pairings, behind the lens at one point."""
+    """Searches the whole plane for better pairings, behind the lens at one point. `alone` is as in `Objective`."""
 
-    def __init__(self, objective: Objective, point: Floats) -> None:
-        self.objective, self.point = objective, point
-        self.lens = objective.coordinates.decode(point)[0]
-        self.weights = point[objective.n_lens :]
+    def __init__(self, objective: Objective, point: Floats, alone: bool = False) -> None:
+        self.objective, self.point, self.alone = objective, point, alone
+        self.lens, redshifts = objective.coordinates.decode(point)
+        self.weights = point[objective.n_lens :, None] if objective.plain else self.lens.weights(redshifts)
 
     @cached_property
     def finder(self) -> ImageFinder:
         """The lens equation's solver."""
-        return self.lens.finder(self.objective.catalogue.positions)
+        return self.lens.finder(self.objective.positions)
+
+    def offsets_behind(self, source: int, x: float, y: float) -> Floats:
+        """Those of the best pairing, for a source at this position."""
+        found, magnifications = self.finder(x, y, self.weights[source]), None
+        if self.objective.catalogue.parities.any():
+            magnifications = self.lens.traced_field(found[0], found[1], self.weights[source]).magnification
+        return pair_images(self.objective, source, found, magnifications)[0]
+
+    def barycentre_offsets(self, source: int) -> Floats:
+        """The same at the mean of its images' back-projections."""
+        return self.offsets_behind(source, *self.back_projections(source).mean(axis=1))
 
     def back_projections(self, source: int) -> Floats:
         """Where a source's observed images map to, as rows of x and y."""
-        observed = self.objective.catalogue.positions[:, self.objective.catalogue.slices[source]]
-        field = self.lens.weighted_field(observed[0], observed[1], self.weights[source])
+        observed = self.objective.positions[:, self.objective.catalogue.slices[source]]
+        field = self.lens.traced_field(observed[0], observed[1], self.weights[source])
         return observed - [field.alpha_x, field.alpha_y]
 
     def _follow(self, source: int, offsets: Floats) -> tuple[Floats, Floats]:
@@ -60,10 +78,10 @@ class Matcher:
 
         The furthest images are given up until the rest can be held within their match radius.
         """
-        own, start = self.objective.catalogue.slices[source], np.zeros_like(self.objective.catalogue.positions)
-        start[:, own] = offsets
+        own, start = self.objective.catalogue.slices[source], np.zeros_like(self.objective.positions)
+        start[:, own], alone = offsets, self.alone or self.objective.coordinates.source_slots[source, 0] < 0
         while not np.isnan(start[0, own]).all():
-            followed = self.objective.evaluate(self.point, IMAGE, self.objective.only(source), start)
+            followed = self.objective.evaluate(self.point, IMAGE, self.objective.only(source), start, alone)
             if followed.converged:
                 start[:, own] = followed.offsets[:, own]
                 if not self._beyond_reach(start[:, own], own):
@@ -82,7 +100,7 @@ class Matcher:
             nonlocal offsets, position
             if not np.isfinite(x + y):
                 return False
-            paired = pair_images(self.objective, source, self.finder(x, y, self.weights[source]))[0]
+            paired = self.offsets_behind(source, x, y)
             same = (np.nan_to_num(abs(paired - offsets), nan=1.0) < 1e-3) | (np.isnan(paired) & np.isnan(offsets))
             if same.all():
                 return False
@@ -98,20 +116,24 @@ class Matcher:
             pass
         if np.isnan(offsets).any() or image_costs(self.objective, offsets, own).max() > poor:
             # Behind any one observed image, the source has that image, and its twin across a nearby fold.
-            linear = self.objective.evaluate(self.point, LINEAR, self.objective.only(source)).sources[source]
+            linear = self.objective.evaluate(self.point, LINEAR, self.objective.only(source), alone=True).sources[
+                source
+            ]
             moved = [attempt(x, y) for x, y in [linear, *self.back_projections(source).T]]
             while any(moved) and attempt(*position):
                 pass
         return offsets
 
 
-def _rematch(objective: Objective, solution: Solution, sources: Mask, verify: bool) -> Floats:
+def _rematch(objective: Objective, solution: Solution, sources: Mask, verify: bool, alone: bool) -> Floats:
     """Better offsets for the sources that fit poorly, or with `verify` for any source."""
     offsets, costs = solution.offsets.copy(), image_costs(objective, solution.offsets)
     used = sources[objective.catalogue.source_index]
+    if not used.any():
+        return offsets
     poor = 12 * max(1.0, float(np.median(costs[used])))
     suspects = objective.catalogue.source_index[used & (verify | (costs > poor) | (costs >= objective.missing_cost))]
-    matcher = Matcher(objective, solution.point)
+    matcher = Matcher(objective, solution.point, alone)
     for source in dict.fromkeys(suspects.tolist()):
         own = objective.catalogue.slices[source]
         offsets[:, own] = matcher.improve(source, offsets[:, own], solution.sources[source], poor)
@@ -126,16 +148,17 @@ def fit_images(
     held: Mask | None = None,
     offsets: Floats | None = None,
     verify: bool = True,
+    alone: bool = False,
 ) -> Solution:
     """Minimise the `image` likelihood from `point`, until no better pairing turns up.
 
     Without `verify`, the whole plane is searched only for sources that fit poorly.
     """
-    solution = objective.evaluate(point, IMAGE, sources, offsets)
-    offsets = _rematch(objective, solution, sources, False)
+    solution = objective.evaluate(point, IMAGE, sources, offsets, alone)
+    offsets = _rematch(objective, solution, sources, False, alone)
     for _ in range(_MAX_ROUNDS):
-        solution = objective.minimise(solution.point, IMAGE, sources, held=held, offsets=offsets)
-        offsets = _rematch(objective, solution, sources, verify)
+        solution = objective.minimise(solution.point, IMAGE, sources, held=held, offsets=offsets, alone=alone)
+        offsets = _rematch(objective, solution, sources, verify, alone)
         if np.array_equal(offsets, solution.offsets, equal_nan=True):
             return solution
     return replace(solution, converged=False)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
+from lensfold.optics.fields import FIELD_ROWS, PackedLens
+from lensfold.optics.rays import bending, empty_trace, trace_rays
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import ZERO, inlined, inner
+from lensfold.runtime.compilation import NO, YES, ZERO, inlined, inner
 
 SOURCE_PLANE, LINEAR, IMAGE = range(3)  # SOURCE_PLANE ignores magnification: smooth, and good only as a start
 
@@ -20,7 +21,8 @@ _MAX_ITERATIONS = 30
 _SETTLED = 1e-4  # of sigma
 
 # The rows of `Positions.state`, each the first of a vector (2), a symmetric matrix (3) or a Newton step's record.
-_MAGNIFY, _SHIFT, _BACK, _BEND, _HEADING, _STATE_ROWS = 0, 3, 5, 7, 10, 12
+# With several planes the magnification matrix is not symmetric, and _TURN is the rest of it.
+_MAGNIFY, _TURN, _SHIFT, _BACK, _BEND, _HEADING, _STATE_ROWS = 0, 3, 4, 6, 8, 11, 13
 
 Vector = tuple[float, float]
 Matrix = tuple[float, float, float]  # xx, yy, xy
@@ -31,8 +33,11 @@ class Positions(NamedTuple):
 
     observed: Floats  # rows of x, y and 1 / sigma
     first: Integers  # source s owns the images first[s] to first[s + 1] - 1
+    weights: Floats  # a row of the planes' D_ls/D_s for each source
+    anchors: Floats  # a row of x and y for each source; NaN if it is to be put at its best position
     points: Floats  # where the lens is linearised
-    field: Floats  # there
+    trace: Floats  # there
+    field: Floats  # the `Bending` there, for each image's own source
     state: Floats
     sources: Floats  # a row of x and y for each source; NaN if its images were lost
 
@@ -42,15 +47,15 @@ class Following(NamedTuple):
 
     sources: Integers
     points: Floats
-    field: Floats
 
 
-def positions(observed: Floats, first: Integers) -> tuple[Positions, Following]:
-    """The arrays for these images, linearised about their observed positions."""
+def positions(lens: PackedLens, observed: Floats, first: Integers) -> tuple[Positions, Following]:
+    """The arrays for these images."""
     n, n_sources = observed.shape[1], len(first) - 1
-    state = np.zeros((_STATE_ROWS, n))
-    data = Positions(observed, first, observed[:2].copy(), np.empty((FIELD_ROWS, n)), state, np.empty((n_sources, 2)))
-    return data, Following(np.empty(n_sources, np.int64), np.empty((2, n)), np.empty((FIELD_ROWS, n)))
+    by_source = np.empty((n_sources, len(lens.clocks))), np.full((n_sources, 2), np.nan)
+    by_image = np.empty((2, n)), empty_trace(lens, n), np.zeros((FIELD_ROWS + 1, n)), np.zeros((_STATE_ROWS, n))
+    data = Positions(observed, first, *by_source, *by_image, np.empty((n_sources, 2)))
+    return data, Following(np.empty(n_sources, np.int64), np.empty((2, n)))
 
 
 @inlined
@@ -70,10 +75,17 @@ def _inverse(xx: float, yy: float, xy: float) -> Matrix:
 
 
 @inlined
-def _curvature(state: Floats, i: int, weight: float, pull: Vector) -> Matrix:
-    """1 + weight (pull . grad) Hessian, from how the Hessian changed along the image's last step."""
+def _magnified(state: Floats, i: int, x: float, y: float, sign: float) -> Vector:
+    """A vector times an image's magnification matrix or, with a sign of -1, its transpose."""
+    along, turn = _times(_matrix(state, _MAGNIFY, i), x, y), sign * state[_TURN, i]
+    return along[0] - turn * y, along[1] + turn * x
+
+
+@inlined
+def _curvature(state: Floats, i: int, pull: Vector) -> Matrix:
+    """1 + (pull . grad) Hessian, from how the Hessian changed along the image's last step."""
     ex, ey, bend = state[_HEADING, i], state[_HEADING + 1, i], _matrix(state, _BEND, i)
-    along, across = weight * (pull[0] * ex + pull[1] * ey), weight * (pull[1] * ex - pull[0] * ey)
+    along, across = pull[0] * ex + pull[1] * ey, pull[1] * ex - pull[0] * ey
     turned = _times(bend, -ey, ex)
     mixed, sideways = across * (ex * turned[0] + ey * turned[1]), across * (ex * turned[1] - ey * turned[0])
     return (
@@ -84,59 +96,92 @@ def _curvature(state: Floats, i: int, weight: float, pull: Vector) -> Matrix:
 
 
 @inner
-def _place_source(data: Positions, s: int, weight: float, curved: bool) -> None:
-    """Find the best source position, and each image's shift to it.
+def _source_equations(data: Positions, s: int, curved: bool) -> tuple[Matrix, Vector]:
+    """The normal equations for a source's offset from its first image's back-projection."""
+    state, origin = data.state, data.first[s]
+    xx = yy = xy = sum_x = sum_y = 0.0
+    for i in range(origin, data.first[s + 1]):
+        off_x, off_y = data.points[0, i] - data.observed[0, i], data.points[1, i] - data.observed[1, i]
+        w, precision = (1.0, 1.0, 0.0), data.observed[2, i] ** 2
+        if curved:
+            w = _curvature(state, i, _magnified(state, i, off_x + state[_SHIFT, i], off_y + state[_SHIFT + 1, i], -1.0))
+        a, b = state[_MAGNIFY, i], state[_MAGNIFY + 2, i] - state[_TURN, i]
+        c, d = state[_MAGNIFY + 2, i] + state[_TURN, i], state[_MAGNIFY + 1, i]
+        wx, wy = _times(w, a, c), _times(w, b, d)
+        xx += precision * (a * wx[0] + c * wx[1])
+        yy += precision * (b * wy[0] + d * wy[1])
+        xy += precision * (a * wy[0] + c * wy[1])
+        gap_x, gap_y = state[_BACK, i] - state[_BACK, origin], state[_BACK + 1, i] - state[_BACK + 1, origin]
+        gap_x, gap_y = _times(w, a * gap_x + b * gap_y, c * gap_x + d * gap_y)
+        sum_x += precision * (a * (gap_x - off_x) + c * (gap_y - off_y))
+        sum_y += precision * (b * (gap_x - off_x) + d * (gap_y - off_y))
+    return (xx, yy, xy), (sum_x, sum_y)
+
+
+@inner
+def _place_source(data: Positions, s: int, curved: bool) -> None:
+    """Find the best source position, unless it is anchored, and each image's shift to it.
 
     `curved` refines an earlier call by the lens's third derivatives, where that gives a safe minimum. Near a
     fold, the iteration overshoots without them.
     """
-    state, origin = data.state, data.first[s]
-    xx = yy = xy = sum_x = sum_y = 0.0
-    for i in range(origin, data.first[s + 1]):
-        m, precision = _matrix(state, _MAGNIFY, i), data.observed[2, i] ** 2
-        off_x, off_y = data.points[0, i] - data.observed[0, i], data.points[1, i] - data.observed[1, i]
-        w = (1.0, 1.0, 0.0)
-        if curved:
-            w = _curvature(state, i, weight, _times(m, off_x + state[_SHIFT, i], off_y + state[_SHIFT + 1, i]))
-        wx, wy = _times(w, m[0], m[2]), _times(w, m[2], m[1])
-        xx += precision * (m[0] * wx[0] + m[2] * wx[1])
-        yy += precision * (m[2] * wy[0] + m[1] * wy[1])
-        xy += precision * (m[0] * wy[0] + m[2] * wy[1])
-        gap = _times(m, state[_BACK, i] - state[_BACK, origin], state[_BACK + 1, i] - state[_BACK + 1, origin])
-        gap = _times(w, gap[0], gap[1])
-        pull = _times(m, gap[0] - off_x, gap[1] - off_y)
-        sum_x, sum_y = sum_x + precision * pull[0], sum_y + precision * pull[1]
-    if curved and not (xx > 0 and xx * yy > xy * xy):
-        return
-    x, y = _times(_inverse(xx, yy, xy), sum_x, sum_y)
-    x, y = x + state[_BACK, origin], y + state[_BACK + 1, origin]
+    state, origin, x, y = data.state, data.first[s], data.anchors[s, 0], data.anchors[s, 1]
+    if math.isnan(x):
+        (xx, yy, xy), (sum_x, sum_y) = _source_equations(data, s, curved)
+        if curved and not (xx > 0 and xx * yy > xy * xy):
+            return
+        x, y = _times(_inverse(xx, yy, xy), sum_x, sum_y)
+        x, y = x + state[_BACK, origin], y + state[_BACK + 1, origin]
     data.sources[s, 0], data.sources[s, 1] = x, y
     for i in range(origin, data.first[s + 1]):
-        shift = _times(_matrix(state, _MAGNIFY, i), x - state[_BACK, i], y - state[_BACK + 1, i])
-        state[_SHIFT, i], state[_SHIFT + 1, i] = shift
+        state[_SHIFT, i], state[_SHIFT + 1, i] = _magnified(state, i, x - state[_BACK, i], y - state[_BACK + 1, i], 1.0)
 
 
 @inner
-def linearise_source(data: Positions, s: int, weight: float, mode: int) -> None:
-    """Place a source, given the field at its images' points."""
-    state, field, focus = data.state, data.field, weight if mode != SOURCE_PLANE else 0.0
+def log_source_volume(data: Positions) -> float:
+    """The log of the integral of exp(-chi2 / 2) over the positions of the sources last placed, over its peak."""
+    total = 0.0
+    for s in range(len(data.sources)):
+        if math.isnan(data.anchors[s, 0]) and data.first[s] < data.first[s + 1]:
+            xx, yy, xy = _source_equations(data, s, NO)[0]
+            total += math.log(2 * math.pi) - 0.5 * math.log(xx * yy - xy * xy)
+    return total
+
+
+@inner
+def _linearise_source(data: Positions, s: int, at: int, mode: int, moved: bool) -> None:
+    """Place a source, given the trace of its images' points from the column `at` on.
+
+    If they have just `moved`, note how each one's Hessian changed along its step.
+    """
+    state, field, focus = data.state, data.field, 1.0 if mode != SOURCE_PLANE else 0.0
     for i in range(data.first[s], data.first[s + 1]):
-        magnify = _inverse(1 - focus * field[2, i], 1 - focus * field[3, i], -focus * field[4, i])
-        state[_MAGNIFY, i], state[_MAGNIFY + 1, i], state[_MAGNIFY + 2, i] = magnify
-        state[_BACK, i] = data.points[0, i] - weight * field[0, i]
-        state[_BACK + 1, i] = data.points[1, i] - weight * field[1, i]
+        new = bending(data.trace, at + i - data.first[s], data.weights[s])
+        if moved:
+            inverse = 1 / math.sqrt(state[_HEADING, i] ** 2 + state[_HEADING + 1, i] ** 2 + 1e-18)
+            state[_HEADING, i] *= inverse
+            state[_HEADING + 1, i] *= inverse
+            for row in range(3):
+                state[_BEND + row, i] = (new[2 + row] - field[2 + row, i]) * inverse
+        field[0, i], field[1, i], field[2, i], field[3, i], field[4, i], field[5, i] = new
+        xx, yy, xy, turn = 1 - focus * new[2], 1 - focus * new[3], focus * new[4], focus * new[5]
+        scale = 1 / (xx * yy - xy * xy + turn * turn)
+        state[_MAGNIFY, i], state[_MAGNIFY + 1, i], state[_MAGNIFY + 2, i] = scale * yy, scale * xx, scale * xy
+        state[_TURN, i] = scale * turn
+        state[_BACK, i], state[_BACK + 1, i] = data.points[0, i] - new[0], data.points[1, i] - new[1]
     if data.first[s] < data.first[s + 1]:
-        _place_source(data, s, weight, weight < 0)
+        _place_source(data, s, NO)
 
 
 @inner
-def linear_residuals(data: Positions, weights: Floats, mode: int, residuals: Floats) -> None:
-    """Each image's x and y offset over sigma, given the field at the observed positions."""
-    for s in range(len(weights)):
-        linearise_source(data, s, weights[s], mode)
+def linear_residuals(data: Positions, mode: int, residuals: Floats) -> None:
+    """Each image's x and y offset over sigma, with the lens linearised about the points, given their trace."""
+    for s in range(len(data.sources)):
+        _linearise_source(data, s, data.first[s], mode, NO)
     for i in range(data.observed.shape[1]):
-        residuals[2 * i] = data.state[_SHIFT, i] * data.observed[2, i]
-        residuals[2 * i + 1] = data.state[_SHIFT + 1, i] * data.observed[2, i]
+        for axis in range(2):
+            offset = data.points[axis, i] - data.observed[axis, i] + data.state[_SHIFT + axis, i]
+            residuals[2 * i + axis] = offset * data.observed[2, i]
 
 
 @inner
@@ -173,24 +218,11 @@ def _step_images(data: Positions, s: int) -> float:
 
 
 @inner
-def _take_field(data: Positions, i: int, field: Floats, at: int, moved: bool) -> None:
-    """Store an image's new field, and how its Hessian changed along the step just taken."""
-    state = data.state
-    inverse = 1 / math.sqrt(state[_HEADING, i] ** 2 + state[_HEADING + 1, i] ** 2 + 1e-18) if moved else 0.0
-    state[_HEADING, i] *= inverse
-    state[_HEADING + 1, i] *= inverse
-    for row in range(3):
-        state[_BEND + row, i] = (field[2 + row, at] - data.field[2 + row, i]) * inverse if moved else 0.0
-    for row in range(FIELD_ROWS):
-        data.field[row, i] = field[row, at]
-
-
-@inner
-def image_residuals(lens: PackedLens, data: Positions, work: Following, weights: Floats, residuals: Floats) -> bool:
+def image_residuals(lens: PackedLens, data: Positions, work: Following, residuals: Floats) -> bool:
     """Replace estimated residuals by those of exact, distinct images. Say whether every source has them."""
     move_points(data, residuals)
     moving = 0
-    for s in range(len(weights)):
+    for s in range(len(data.sources)):
         work.sources[moving] = s
         moving += data.first[s] < data.first[s + 1]
     whole = True
@@ -200,14 +232,13 @@ def image_residuals(lens: PackedLens, data: Positions, work: Following, weights:
             for i in range(data.first[s], data.first[s + 1]):
                 work.points[0, count], work.points[1, count] = data.points[0, i], data.points[1, i]
                 count += 1
-        compute_field(lens, work.points, ZERO, count, work.field)
+        trace_rays(lens, work.points, ZERO, count, ZERO, data.trace)
         count, unsettled = ZERO, 0
         for s in work.sources[:moving]:
-            for i in range(data.first[s], data.first[s + 1]):
-                _take_field(data, i, work.field, count, iteration > 0)
-                count += 1
-            linearise_source(data, s, weights[s], ZERO + IMAGE)
-            _place_source(data, s, weights[s], iteration > 0)
+            _linearise_source(data, s, count, ZERO + IMAGE, iteration > 0)
+            count += data.first[s + 1] - data.first[s]
+            if iteration:
+                _place_source(data, s, YES)
             step = _step_images(data, s)
             if step > _SETTLED and iteration < _MAX_ITERATIONS - 1:
                 work.sources[unsettled] = s
@@ -224,16 +255,14 @@ def image_residuals(lens: PackedLens, data: Positions, work: Following, weights:
 
 
 @inner
-def residual_slopes(
-    data: Positions, change: Floats, weights: Floats, mode: int, by_weight: bool, slopes: Floats
-) -> None:
-    """How the residuals follow a change of the field, with each source moving to stay at its best.
+def residual_slopes(data: Positions, change: Floats, mode: int, by_weight: bool, slopes: Floats) -> None:
+    """How the residuals follow a change of a single plane's field, with each source moving to stay at its best.
 
     With `by_weight`, the change is that of each source's own D_ls/D_s, and `change` is the field itself.
     """
     state, lever = data.state, 1.0 if mode == LINEAR else 0.0
-    for s in range(len(weights)):
-        weight = 1.0 if by_weight else weights[s]
+    for s in range(len(data.sources)):
+        weight = 1.0 if by_weight else data.weights[s, 0]
         xx = yy = xy = sum_x = sum_y = 0.0
         for i in range(data.first[s], data.first[s + 1]):
             m, precision = _matrix(state, _MAGNIFY, i), data.observed[2, i] ** 2

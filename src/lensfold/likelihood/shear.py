@@ -5,6 +5,7 @@ observed + intrinsic (1 - min(|g|^2, 1 / |g|^2))^2. Log-likelihoods are relative
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,10 +15,9 @@ from lensfold.optics.lens import Lens
 from lensfold.profiles.elementary import log
 from lensfold.runtime.arrays import Floats, floats
 from lensfold.runtime.compilation import entry, inlined
-from lensfold.runtime.errors import InputError
 
 # The rows of `ShearData.galaxies`.
-_E1, _E2, _INTRINSIC, _OBSERVED, _SHEAR_WEIGHT, _KAPPA_WEIGHT = range(6)
+E1, E2, INTRINSIC, OBSERVED, SHEAR_WEIGHT, KAPPA_WEIGHT = range(6)
 _NUDGE = 1e-7
 
 
@@ -26,13 +26,13 @@ def galaxy_term(
     galaxies: Floats, i: int, kappa: float, gamma1: float, gamma2: float
 ) -> tuple[float, float, float, float]:
     """A galaxy's cost (minus its log-likelihood), mean e1 and e2, and variance, given the field for D_ls/D_s = 1."""
-    gamma1, gamma2 = galaxies[_SHEAR_WEIGHT, i] * gamma1, galaxies[_SHEAR_WEIGHT, i] * gamma2
-    focus = 1 - galaxies[_KAPPA_WEIGHT, i] * kappa
+    gamma1, gamma2 = galaxies[SHEAR_WEIGHT, i] * gamma1, galaxies[SHEAR_WEIGHT, i] * gamma2
+    focus = 1 - galaxies[KAPPA_WEIGHT, i] * kappa
     shear, sheet = gamma1 * gamma1 + gamma2 * gamma2, focus * focus
     inverse = 1 / (shear if shear > sheet else sheet)  # covers both g and 1 / g*
     mean1, mean2, shrink = gamma1 * focus * inverse, gamma2 * focus * inverse, (shear - sheet) * inverse
-    variance = galaxies[_OBSERVED, i] + galaxies[_INTRINSIC, i] * shrink * shrink
-    miss1, miss2 = galaxies[_E1, i] - mean1, galaxies[_E2, i] - mean2
+    variance = galaxies[OBSERVED, i] + galaxies[INTRINSIC, i] * shrink * shrink
+    miss1, miss2 = galaxies[E1, i] - mean1, galaxies[E2, i] - mean2
     return 0.5 * (miss1 * miss1 + miss2 * miss2) / variance + log(variance), mean1, mean2, variance
 
 
@@ -55,7 +55,8 @@ class ShearData:
 
     @classmethod
     def build(cls, catalogue: ShearCatalogue, plane: Plane) -> "ShearData":
-        """Galaxies in front of the lens feel nothing, and so are left out."""
+        """Of the galaxies behind the plane."""
+        catalogue = catalogue.behind(plane.redshift)
         redshifts = catalogue.redshifts
         if isinstance(redshifts, RedshiftDistribution):
             # Seitz and Schneider (1997): g = <w> gamma / (1 - kappa <w^2> / <w>).
@@ -67,24 +68,21 @@ class ShearData:
             shear = kappa = np.concatenate(
                 [plane.weight(part) for part in np.array_split(nodes, 1 + len(nodes) // 10000)]
             )[inverse]
-        if (behind := shear > 0).sum() < 2:
-            raise InputError(f"the sources are not behind the lens at z = {plane.redshift:g}", catalogue.path)
-        catalogue = catalogue.without(~behind, "in front of the lens")
         # The tiny variance keeps the likelihood finite on a critical curve when shapes are measured exactly.
-        rows = [*catalogue.ellipticities, catalogue.intrinsic, catalogue.observed + 1e-8, shear[behind], kappa[behind]]
-        return cls(catalogue, plane, floats(rows), float(np.average(shear[behind], weights=catalogue.precision)))
+        rows = [*catalogue.ellipticities, catalogue.intrinsic, catalogue.observed + 1e-8, shear, kappa]
+        return cls(catalogue, plane, floats(rows), float(np.average(shear, weights=catalogue.precision)))
 
     @property
     def precision(self) -> Floats:
         """Each galaxy's inverse variance without a lens."""
-        return 1 / (self.galaxies[_INTRINSIC] + self.galaxies[_OBSERVED])
+        return 1 / (self.galaxies[INTRINSIC] + self.galaxies[OBSERVED])
 
     @property
     def response(self) -> Floats:
         """Each galaxy's shear over that of the maps."""
-        return self.galaxies[_SHEAR_WEIGHT] / self.weight
+        return self.galaxies[SHEAR_WEIGHT] / self.weight
 
-    @property
+    @cached_property
     def null_cost(self) -> float:
         """The sum of the galaxies' costs without a lens."""
         return float(self.terms(np.zeros((3, len(self.catalogue))))[0].sum())

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from lensfold.cosmology.plane import Plane
 from lensfold.model.priors import Prior, resolve_prior
@@ -17,7 +17,7 @@ from lensfold.profiles.base import AXIS_RATIO, CENTRE_X, Parameter
 from lensfold.profiles.registry import PROFILES
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import entry, inner
-from lensfold.runtime.errors import InputError, unknown
+from lensfold.runtime.errors import InputError, blaming, unknown
 
 HALO_PROFILES = [name for name, profile in PROFILES.items() if CENTRE_X in profile.parameters]
 
@@ -68,19 +68,6 @@ def _place_halos(quantiles: Quantiles, points: Floats, values: Floats) -> None:
         place_halo(quantiles, points[i], values[i])
 
 
-def quantile(prior: Prior, share: Floats) -> Floats:
-    """The values below which these shares of a prior lie."""
-    logarithmic = prior.log_gaussian if prior.gaussian else prior.log_uniform
-    lower, upper = np.log10([prior.lower, prior.upper]) if logarithmic else (prior.lower, prior.upper)
-    if prior.gaussian:
-        mean, sigma = prior.gaussian
-        first, last = ndtr((np.array([lower, upper]) - mean) / sigma)
-        values = np.clip(mean + sigma * ndtri(first + share * (last - first)), lower, upper)
-    else:
-        values = lower + share * (upper - lower)
-    return 10**values if logarithmic else values
-
-
 @dataclass(frozen=True)
 class HaloPrior:
     """One halo, as a lens that holds its fixed values, and the priors of its parameters by name."""
@@ -97,22 +84,24 @@ class HaloPrior:
         table = {"x": {"uniform": extent[:2]}, "y": {"uniform": extent[2:]}, **_DEFAULTS.get(profile, {})}
         if "q" in stated:
             table.pop("ellipticity", None)
+        if "scale_radius" in stated:
+            table.pop("mass" if "concentration" in stated else "concentration", None)
         table |= stated
         if by_ellipticity := "ellipticity" in table:
             if "q" in table:
                 raise InputError("give a prior on q or on the ellipticity, not both")
             table["q"] = table.pop("ellipticity")
         component = validate(ComponentSpec, {**table, "profile": profile}, place="prior")
-        priors, definitions = {}, PROFILES[profile].parameters
+        if "redshift" in stated:
+            raise InputError("halos lie at the lens's redshift", place="prior.redshift")
+        priors, definitions = {}, component.definition.parameters
         for definition in definitions:
             spec = component.parameters.get(definition.name)
             definition = _ELLIPTICITY if by_ellipticity and definition.name == "q" else definition
-            try:
-                if spec and spec.tie:
+            with blaming(None, f"prior.{definition.name}"):
+                if spec and (spec.tie or spec.relative_to):
                     raise InputError("a halo's parameters cannot be tied")
                 priors[definition.name] = resolve_prior(definition, spec)
-            except InputError as error:
-                raise InputError(str(error), place=f"prior.{definition.name}") from None
         if "angle" in priors and math.isinf(priors["angle"].upper) and not priors["angle"].gaussian:
             priors["angle"] = replace(priors["angle"], lower=-90.0, upper=90.0)
         for corner in product(*((prior.lower, prior.upper) for prior in priors.values())):
@@ -121,7 +110,7 @@ class HaloPrior:
             d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start
             for d, (name, p) in zip(definitions, priors.items(), strict=True)
         }
-        return cls(Lens.build(plane, [(PROFILES[profile], starts | component.options)]), priors, _tabulate(priors))
+        return cls(Lens.build(plane, [(component.definition, starts | component.options)]), priors, _tabulate(priors))
 
     @property
     def size(self) -> int:
@@ -154,7 +143,7 @@ class HaloPrior:
     def lens(self, values: Floats) -> Lens:
         """The sum of halos, given a row of values for each."""
         bounds = np.arange(len(values) + 1) * len(self.halo.values)
-        return Lens(self.halo.plane, self.halo.profiles * len(values), bounds, values.flatten())
+        return Lens(self.halo.planes, self.halo.profiles * len(values), 0 * bounds[1:], bounds, values.flatten())
 
 
 def _axis_ratio(ellipticity: Any) -> Any:
@@ -175,6 +164,6 @@ def _tabulate(priors: dict[str, Prior]) -> Quantiles:
         share = ndtr(coordinate)
         if polar and name == shape:  # round at the centre of the plane
             share = -np.expm1(-(coordinate**2) / 2) if shape == "ellipticity" else np.exp(-(coordinate**2) / 2)
-        values = quantile(priors[name], share)
+        values = priors[name].quantile(share)
         rows.append(_axis_ratio(values) if name == "ellipticity" else values)
     return Quantiles(np.array([list(priors).index(name) for name in free]), np.array(rows), polar)

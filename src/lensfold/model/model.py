@@ -1,202 +1,251 @@
 """A specification joined with its catalogues: all that an analysis needs."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lensfold.cosmology.plane import Plane
-from lensfold.data.images import ImageCatalogue, read_images
+from lensfold.data.images import NO_IMAGES, ImageCatalogue, read_images
 from lensfold.data.members import read_members
+from lensfold.data.orientation import orient
+from lensfold.data.shear import ShearCatalogue
+from lensfold.data.shear_reader import ShearOptions, read_shear
 from lensfold.data.sky import Frame
-from lensfold.model.priors import Prior, redshift_prior, resolve_prior
-from lensfold.model.spec import ModelSpec, validate
+from lensfold.model.parameters import ModelParameter, lens_parameters, source_parameters, with_ties_followed
+from lensfold.model.priors import Prior
+from lensfold.model.restart import restarted_spec
+from lensfold.model.spec import COSMOLOGY, ModelSpec, validate
 from lensfold.optics.lens import Lens
-from lensfold.profiles.base import Parameter
-from lensfold.profiles.registry import PROFILES
-from lensfold.runtime.arrays import Floats
-from lensfold.runtime.errors import InputError, unknown
+from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.defaults import Brightness
+from lensfold.runtime.errors import InputError, blaming
 from lensfold.runtime.files import file_hash
-
-
-@dataclass(frozen=True)
-class ModelParameter:
-    """One parameter of one component. A tied one is `ratio` times its `leader`, whose prior rules it."""
-
-    component: str
-    definition: Parameter
-    slot: int  # in the lens's values
-    prior: Prior
-    leader: str | None = None
-    ratio: float = 1.0
-
-    @property
-    def name(self) -> str:
-        """As in "main.mass"."""
-        return f"{self.component}.{self.definition.name}"
-
-    @property
-    def status(self) -> str:
-        """Whether it is free, fixed or tied."""
-        return f"tied to {self.leader}" if self.leader else "free" if self.prior.free else "fixed"
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     """Components with their priors, and the data that they are to fit.
 
-    `lens` has every parameter at its start. `inputs` holds the SHA-256 of each file that was read.
+    `lens` has every parameter at its start. `inputs` holds the SHA-256 of each file that was read. `notes` are a
+    reader's remarks on how it translated the file.
     """
 
     spec: ModelSpec
     lens: Lens
     parameters: dict[str, ModelParameter]
-    catalogue: ImageCatalogue | None
+    catalogue: ImageCatalogue
     redshifts: tuple[Prior, ...]  # of the catalogue's sources
     members: Mapping[str, Floats]
-    path: Path | None
-    inputs: Mapping[Path, str]
+    shear: ShearCatalogue | None = None
+    path: Path | None = None
+    inputs: Mapping[Path, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def from_dict(cls, table: Mapping[str, Any], path: Path | None = None) -> "Model":
         """From a model file's structure. Its catalogues are found beside `path`, or in the working folder."""
         spec = validate(ModelSpec, table, path)
-        folder, frame = path.parent if path else Path(), _frame(spec)
-        files, catalogue, members = [path] if path else [], None, {}
-        if spec.images:
-            files.append(folder / spec.images.file)
-            catalogue = read_images(files[-1], frame, spec.images.sigma, spec.images.columns)
+        folder, files, catalogue, members = path.parent if path else Path(), [path] if path else [], NO_IMAGES, {}
+        if images := spec.images:
+            files.append(folder / images.file)
+            located = [name for name, source in spec.sources.items() if source.located]
+            catalogue = read_images(files[-1], spec.frame, images.sigma, images.columns, images.brightness, located)
         for name, component in spec.components.items():
-            if "galaxies" in PROFILES[component.profile].options:
+            if "galaxies" in component.definition.options:
                 if component.file is None:
                     raise InputError("needs `file`, its catalogue of galaxies", path, f"components.{name}")
                 files.append(folder / component.file)
-                members[name] = read_members(files[-1], frame, component.reference_magnitude, component.columns)
-        return cls.assemble(spec, catalogue, members, path, {file: file_hash(file) for file in files})
+                members[name] = read_members(files[-1], spec.frame, component.reference_magnitude, component.columns)
+        model = cls.assemble(spec, catalogue, members, path, {file: file_hash(file) for file in files})
+        return model.with_shear(_read_shapes(spec, folder, path)) if spec.shear else model
 
     @classmethod
     def assemble(
         cls,
         spec: ModelSpec,
-        catalogue: ImageCatalogue | None,
+        catalogue: ImageCatalogue,
         members: Mapping[str, Floats],
         path: Path | None = None,
         inputs: Mapping[Path, str] | None = None,
     ) -> "Model":
         """From a specification and catalogues that are already read."""
-        with _blaming(path, "cosmology"):
-            plane = Plane(spec.redshift, spec.cosmology.build())
-        blocks = []
-        for name, component in spec.components.items():
-            profile = PROFILES[component.profile]
-            settings = {"mass_definition": spec.mass_definition, "galaxies": members.get(name), **component.options}
-            with _blaming(path, f"components.{name}"):
-                profile.constants(plane, {**profile.options, **settings})
-            blocks.append((profile, settings))
-        lens = Lens.build(plane, blocks)
-        parameters = _resolve_parameters(spec, lens, path)
-        for parameter in parameters.values():
-            lens.values[parameter.slot] = parameter.prior.start
-        for name, profile, first in zip(spec.components, lens.profiles, lens.bounds, strict=False):
-            with _blaming(path, f"components.{name}"):
-                profile.check({p.name: lens.values[first + k] for k, p in enumerate(profile.parameters)})
-        redshifts = _resolve_redshifts(spec, catalogue, path)
-        return cls(spec, lens, parameters, catalogue, redshifts, members, path, inputs or {})
+        of_lens = lens_parameters(spec, path)
+        depths = [p.prior.start for p in of_lens if p.definition.name == "redshift" and not p.leader]
+        in_front = min(
+            depths + [spec.redshift for c in spec.components.values() if "redshift" not in c.parameters] or [0]
+        )
+        of_sources, redshifts = source_parameters(spec, catalogue, in_front or spec.redshift, path)
+        parameters = with_ties_followed(of_lens + of_sources, path)
+        lens = _build_lens(spec, parameters, members, path)
+        model = cls(spec, lens, parameters, catalogue, tuple(redshifts), members, None, path, inputs or {})
+        model = replace(model, parameters={name: replace(p, slot=model.slot(name)) for name, p in parameters.items()})
+        model._check_planes()
+        return model
 
-    def with_catalogue(self, catalogue: ImageCatalogue) -> "Model":
-        """The same components, to be fitted to other images."""
+    def with_spec(self, spec: ModelSpec, catalogue: ImageCatalogue | None = None) -> "Model":
+        """Another specification for the same data, or for other images."""
+        catalogue = catalogue or self.catalogue
         names = {source.name for source in catalogue.sources}
-        spec = self.spec.model_copy(update={"sources": {k: v for k, v in self.spec.sources.items() if k in names}})
-        return replace(self, spec=spec, catalogue=catalogue, redshifts=_resolve_redshifts(spec, catalogue, self.path))
+        spec = spec.model_copy(update={"sources": {k: v for k, v in spec.sources.items() if k in names}})
+        members = {name: galaxies for name, galaxies in self.members.items() if name in spec.components}
+        model = replace(self.assemble(spec, catalogue, members, self.path, self.inputs), notes=self.notes)
+        return model.with_shear(self.shear)
+
+    def with_catalogue(self, catalogue: ImageCatalogue | None) -> "Model":
+        """The same components, to be fitted to other images, or to none."""
+        return self.with_spec(self.spec, catalogue or NO_IMAGES)
+
+    def with_shear(self, shear: ShearCatalogue | None) -> "Model":
+        """The same components, to be fitted to other shapes, or to none."""
+        if shear is not None and (len(self.lens.planes) > 1 or self.free_geometry):
+            raise InputError("shapes need a lens in one plane, at a fixed redshift in a fixed cosmology", self.path)
+        return replace(self, shear=shear, inputs={**self.inputs, **(shear.inputs if shear is not None else {})})
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """All that a computation could depend on."""
+        shapes = () if self.shear is None else self.shear.identity
+        return self.spec, self.catalogue.sources, self.catalogue.images, self.lens.values, *shapes
+
+    def restarted(self, parameters: Mapping[str, float], redshifts: Mapping[str, float]) -> "Model":
+        """The same priors, started at these values of the parameters, and of the redshifts by source."""
+        own = self.own_redshifts([redshifts[source.name] for source in self.catalogue.sources])
+        return self.with_spec(restarted_spec(self.spec, self.parameters, parameters, own))
+
+    def own_redshifts(self, values: Sequence[Any]) -> dict[str, tuple[Prior, Any]]:
+        """The priors of the redshifts that are fitted source by source, each with its own of these values."""
+        rows = zip(self.catalogue.sources, self.redshifts, values, strict=True)
+        return {source.name: (prior, value) for source, prior, value in rows if prior.free}
+
+    def slot(self, name: str) -> int:
+        """Where a parameter is in `values`, whether or not the model states it."""
+        return self._slots[name]
+
+    @cached_property
+    def _slots(self) -> dict[str, int]:
+        slots: dict[str, int] = {}
+        for name, profile, first in zip(self.spec.components, self.lens.profiles, self.lens.bounds, strict=False):
+            slots |= {f"{name}.{p.name}": k for k, p in enumerate(profile.parameters, int(first))}
+        others = [f"cosmology.{name}" for name in COSMOLOGY] + [f"{name}.redshift" for name in self.spec.components]
+        others += [name for name, parameter in self.parameters.items() if parameter.source]
+        return slots | {name: k for k, name in enumerate(others, len(self.lens.values))}
+
+    @cached_property
+    def values(self) -> Floats:
+        """Every number that a parameter could be, at its start."""
+        cosmology = self.lens.plane.cosmology
+        numbers = [cosmology.H0, cosmology.Om0, 1 - cosmology.Om0 - cosmology.Ok0, getattr(cosmology, "w0", -1.0)]
+        numbers += [self.lens.planes[p].redshift for p in self.lens.homes]
+        return np.append(self.lens.values, numbers + [p.prior.start for p in self.parameters.values() if p.source])
+
+    def varies(self, name: str) -> bool:
+        """Whether a parameter is free, or tied to one that is."""
+        parameter = self.parameters.get(name)
+        return bool(parameter and self.parameters[parameter.leader or name].prior.free)
+
+    @cached_property
+    def free_geometry(self) -> bool:
+        """Whether any distance is fitted: by way of the cosmology, or of a lens's redshift."""
+        names = [f"cosmology.{name}" for name in COSMOLOGY] + [f"{name}.redshift" for name in self.spec.components]
+        return any(map(self.varies, names))
+
+    def _check_planes(self) -> None:
+        """Components that start in one plane must stay in it together."""
+        rulers: dict[int, str | None] = {}
+        for name, home in zip(self.spec.components, self.lens.homes.tolist(), strict=True):
+            key = f"{name}.redshift"
+            ruler = (self.parameters[key].leader or key) if self.varies(key) else None
+            if rulers.setdefault(home, ruler) != ruler:
+                cause = (
+                    "shares its plane with a component whose redshift is fitted apart; tie them, or start them apart"
+                )
+                raise InputError(cause, self.path, f"components.{name}")
 
     @property
     def frame(self) -> Frame | None:
         """The sky frame, if the model has a centre."""
-        return _frame(self.spec)
+        return self.spec.frame
 
     @property
     def images(self) -> ImageCatalogue:
         """The multiple images, for an analysis that needs them."""
-        if self.catalogue is None:
-            raise InputError("names no catalogue of multiple images", self.path)
+        if not self.catalogue.images:
+            lenstool = "; give one with --images" if self.path and self.path.suffix.lower() == ".par" else ""
+            raise InputError(f"names no catalogue of multiple images{lenstool}", self.path)
         return self.catalogue
 
     @property
     def free_parameters(self) -> list[ModelParameter]:
-        """The lens parameters that a fit varies."""
+        """Those that a fit varies, but for the sources' own redshifts and positions."""
         return [parameter for parameter in self.parameters.values() if parameter.prior.free]
 
-    def counts(self, sources: np.ndarray | None = None) -> tuple[int, int]:
+    @property
+    def brightness(self) -> Brightness:
+        """What the images' brightnesses are."""
+        return (self.spec.images and self.spec.images.brightness) or "flux"
+
+    def counts(self, sources: Mask | None = None) -> tuple[int, int]:
         """The numbers of constraints and of parameters, for all sources or those in a mask.
 
-        A Gaussian prior is a constraint, and a source's position is two parameters.
+        A Gaussian prior is a constraint. A source's position is two parameters, and the zero of its delays and its
+        own flux are one each.
         """
-        sources = np.ones(len(self.redshifts), bool) if sources is None else sources
-        priors = [parameter.prior for parameter in self.parameters.values()]
-        priors += [prior for prior, used in zip(self.redshifts, sources, strict=True) if used]
-        constraints = 2 * sources[self.images.source_index].sum() + sum(bool(prior.gaussian) for prior in priors)
-        return int(constraints), int(2 * sources.sum() + sum(prior.free for prior in priors))
+        catalogue = self.catalogue
+        kept = range(len(catalogue.sources)) if sources is None else np.flatnonzero(sources).tolist()
+        names = {None, *(catalogue.sources[s].name for s in kept)}
+        priors = [p.prior for p in self.parameters.values() if p.source in names] + [self.redshifts[s] for s in kept]
+        constraints = sum(prior.constraints for prior in priors) + len(self.spec.constraints)
+        parameters = sum(prior.free for prior in priors)
+        for s in kept:
+            images = catalogue.images[catalogue.slices[s]]
+            delays, fluxes = sum(bool(image.delay) for image in images), sum(bool(image.brightness) for image in images)
+            constraints += 2 * len(images) + delays + fluxes
+            parameters += 2 * (f"sources.{catalogue.sources[s].name}.x" not in self.parameters)
+            parameters += bool(delays) + (bool(fluxes) and self.brightness != "magnification")
+        return constraints + (0 if self.shear is None else 2 * len(self.shear)), parameters
 
     def check_counts(self) -> None:
-        """Refuse a model that its images cannot determine."""
+        """Refuse a model that its data cannot determine."""
+        if self.shear is None and not self.spec.constraints:
+            _ = self.images
         constraints, parameters = self.counts()
         if parameters > constraints:
             cause = f"has {parameters} free parameters, source positions included, but only {constraints} constraints"
             raise InputError(cause, self.path)
 
 
-def _frame(spec: ModelSpec) -> Frame | None:
-    return Frame(spec.centre.ra, spec.centre.dec) if spec.centre else None
+def _build_lens(
+    spec: ModelSpec, parameters: dict[str, ModelParameter], members: Mapping[str, Floats], path: Path | None
+) -> Lens:
+    starts: dict[str, dict[str, float]] = {}
+    for parameter in parameters.values():
+        starts.setdefault(parameter.owner, {})[parameter.definition.name] = parameter.prior.start
+    with blaming(path, "cosmology"):
+        stated = {name: starts["cosmology"][name] for name in spec.cosmology.parameters}
+        cosmology = spec.cosmology.build(stated)
+        of_masses = spec.cosmology.masses_at_H0 and spec.cosmology.build(stated | {"H0": spec.cosmology.masses_at_H0})
+    blocks = []
+    for name, component in spec.components.items():
+        settings = {"mass_definition": spec.mass_definition, "galaxies": members.get(name), **component.options}
+        plane = Plane(starts[name].get("redshift", spec.redshift), of_masses or cosmology)
+        with blaming(path, f"components.{name}"):
+            component.definition.check(starts[name])
+            blocks.append(
+                (component.definition, plane.redshift, component.definition.block(plane, settings | starts[name]))
+            )
+    return Lens.of_blocks(cosmology, blocks)
 
 
-@contextmanager
-def _blaming(file: Path | None, place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error), file, place) from None
-
-
-def _resolve_parameters(spec: ModelSpec, lens: Lens, path: Path | None) -> dict[str, ModelParameter]:
-    parameters, ties = {}, {}
-    for (name, component), profile, first in zip(spec.components.items(), lens.profiles, lens.bounds, strict=False):
-        for slot, definition in enumerate(profile.parameters, int(first)):
-            stated, key = component.parameters.get(definition.name), f"{name}.{definition.name}"
-            if stated and stated.tie:
-                ties[key] = stated.tie, stated.ratio
-                stated = stated.model_validate(definition.start)
-            with _blaming(path, f"components.{key}"):
-                parameters[key] = ModelParameter(name, definition, slot, resolve_prior(definition, stated))
-    for key, (leader, ratio) in ties.items():
-        with _blaming(path, f"components.{key}"):
-            for _ in ties:
-                if leader in ties:
-                    leader, ratio = ties[leader][0], ratio * ties[leader][1]
-            if leader in ties:
-                raise InputError("its ties go round in a circle")
-            if leader not in parameters:
-                raise InputError(unknown("parameter to tie to", leader, parameters))
-            start, (least, most) = ratio * parameters[leader].prior.start, parameters[key].definition.valid
-            if not least <= start <= most:
-                raise InputError(
-                    f"the tie gives {start:g}, outside {least:g} to {most:g}, where the profile is defined"
-                )
-        parameters[key] = replace(parameters[key], prior=Prior(start, start, start), leader=leader, ratio=ratio)
-    return parameters
-
-
-def _resolve_redshifts(spec: ModelSpec, catalogue: ImageCatalogue | None, path: Path | None) -> tuple[Prior, ...]:
-    if catalogue is None:
-        return ()
-    names = [source.name for source in catalogue.sources]
-    for name in spec.sources.keys() - {*names, *catalogue.single}:
-        raise InputError(unknown("source", name, names), path, "sources")
-    priors = []
-    for source in catalogue.sources:
-        stated = spec.sources.get(source.name)
-        with _blaming(*((path, f"sources.{source.name}.z") if stated else (catalogue.path, source.place))):
-            priors.append(redshift_prior(source, stated.z if stated else None, spec.redshift))
-    return tuple(priors)
+def _read_shapes(spec: ModelSpec, folder: Path, path: Path | None) -> ShearCatalogue:
+    stated = dict(spec.shear or {})
+    file, nz = folder / stated.pop("file"), stated.pop("nz")
+    with blaming(path, "shear"):
+        options = ShearOptions(**stated, nz=nz and folder / nz, centre=astuple(spec.frame) if spec.frame else None)
+    shapes = read_shear(file, options)
+    if shapes.frame and not spec.centre:
+        raise InputError("gives RA and Dec, so the model needs `centre = { ra = ..., dec = ... }`", file)
+    return orient(shapes).behind(spec.redshift)

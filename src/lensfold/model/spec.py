@@ -1,20 +1,29 @@
 """The model as its author states it. A TOML file is this structure, and other readers translate to it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_serializer, model_validator
 
-from lensfold.cosmology.distances import Cosmology, Expansion
+from lensfold.cosmology.distances import MAX_REDSHIFT, Cosmology, Expansion
 from lensfold.cosmology.from_astropy import AstropyCosmology, astropy_settings
 from lensfold.cosmology.plane import parse_mass_definition
 from lensfold.data.sheet import parse_angle
+from lensfold.data.sky import Frame
+from lensfold.profiles.base import Parameter, Profile
 from lensfold.profiles.registry import PROFILES
-from lensfold.runtime.defaults import Likelihood
+from lensfold.runtime.defaults import Brightness, Likelihood, Quantity, Shape, XAxis
 from lensfold.runtime.errors import InputError, unknown
 
 FORMAT_VERSION = 1
 MAX_COMPONENTS = 1000
+
+COSMOLOGY = {
+    "H0": Parameter("H0", "km/s/Mpc", (10, 200), (20, 150), 70.0, omitted="fixed"),
+    "Om0": Parameter("Om0", "", (1e-3, 2), (0.01, 1), 0.3, omitted="fixed"),
+    "Ode0": Parameter("Ode0", "", (0, 1.2), (0, 1), 0.7, omitted="fixed"),
+    "w0": Parameter("w0", "", (-5, 0), (-2, 0), -1.0, omitted="fixed"),
+}
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -44,7 +53,11 @@ AnySpec = TypeVar("AnySpec", bound=Spec)
 
 
 class ParameterSpec(Spec):
-    """A parameter's first guess and prior. `log_normal` is a median and a width in dex."""
+    """A parameter's first guess and prior. `log_normal` is a median and a width in dex.
+
+    With `on`, `uniform` and `normal` describe that function of the parameter. With `relative_to`, the parameter
+    is `within` that sigma of `ratio` times another, or their ratio lies in `ratio_range`.
+    """
 
     start: Number | None = None
     fixed: bool = False
@@ -52,8 +65,12 @@ class ParameterSpec(Spec):
     log_uniform: tuple[Positive, Positive] | None = None
     normal: tuple[Number, Positive] | None = None
     log_normal: tuple[Positive, Positive] | None = None
+    on: Literal["distortion", "inverse"] | None = None
     tie: str | None = None
     ratio: Number = 1.0
+    relative_to: str | None = None
+    within: Positive | None = None
+    ratio_range: tuple[Number, Number] | None = None
 
     @classmethod
     def expand(cls, table: Any) -> Any:
@@ -67,12 +84,17 @@ class ParameterSpec(Spec):
     def _check(self) -> Self:
         if (self.uniform and self.log_uniform) or (self.normal and self.log_normal):
             raise InputError("give at most one range (uniform, log_uniform) and one Gaussian (normal, log_normal)")
-        if (bounds := self.uniform or self.log_uniform) and bounds[0] >= bounds[1]:
-            raise InputError(f"the range {list(bounds)} must go from low to high")
+        for bounds in filter(None, (self.uniform, self.log_uniform, self.ratio_range)):
+            if bounds[0] >= bounds[1]:
+                raise InputError(f"the range {list(bounds)} must go from low to high")
+        if self.on and (self.log_uniform or self.log_normal or not (self.uniform or self.normal)):
+            raise InputError("`on` goes with `uniform` or `normal`")
+        if bool(self.relative_to) != bool(self.within or self.ratio_range):
+            raise InputError("`relative_to` goes with `within` or `ratio_range`")
         if self.fixed and self.start is None:
             raise InputError("a fixed parameter needs its value in `start`")
-        if self.model_fields_set - {"tie", "ratio"} if self.tie else "ratio" in self.model_fields_set:
-            raise InputError("`tie` takes `ratio` and nothing else")
+        if self.model_fields_set - {"tie", "ratio"} if self.tie else self.ratio != 1 and not self.within:
+            raise InputError("`tie` takes `ratio` and nothing else, and `ratio` needs `tie` or `within`")
         return self
 
     @model_serializer(mode="wrap")
@@ -99,7 +121,10 @@ class ComponentSpec(Spec):
             raise InputError(f"needs a profile, one of {', '.join(PROFILES)}")
         if not (profile := PROFILES.get(str(table["profile"]).lower())):
             raise InputError(unknown("profile", str(table["profile"]), PROFILES))
-        homes = {parameter.name: "parameters" for parameter in profile.parameters}
+        homes = {parameter.name: "parameters" for parameter in profile.variant(table).parameters}
+        if profile.variants and {"mass", "concentration", "scale_radius"} <= table.keys():
+            raise InputError("give two of mass, concentration and scale_radius, not all three")
+        homes["redshift"] = "parameters"
         homes |= dict.fromkeys(profile.options, "options") | {"profile": ""}
         if homes.pop("galaxies", None):
             homes |= dict.fromkeys(("file", "columns", "reference_magnitude"), "")
@@ -116,14 +141,25 @@ class ComponentSpec(Spec):
         parameters, options = table.pop("parameters", {}), table.pop("options", {})
         return table | options | parameters
 
+    @property
+    def definition(self) -> Profile:
+        """The profile, in the form that has the stated parameters."""
+        return PROFILES[self.profile].variant(self.parameters)
+
 
 class CosmologySpec(Spec):
-    """Flat unless Ode0 is given. With `astropy`, the other keys are that cosmology's arguments."""
+    """Flat unless Ode0 is given. With `astropy`, the other keys are that cosmology's arguments.
+
+    Those of the four numbers that are written as parameters are kept in `parameters`. With `masses_at_H0`, masses
+    are those for that H0, and scale with 1 / H0.
+    """
 
     H0: Annotated[Number, Field(ge=10, le=200)] = 70.0
     Om0: Annotated[Number, Field(gt=0, le=2)] = 0.3
     Ode0: Annotated[Number, Field(ge=0, le=1.2)] | None = None
     w0: Annotated[Number, Field(ge=-5, le=0)] = -1.0
+    masses_at_H0: Annotated[Number, Field(ge=10, le=200)] | None = None
+    parameters: dict[str, ParameterSpec] = {}
     astropy: str | None = None
     arguments: dict[str, float | list[float]] = {}
 
@@ -135,19 +171,30 @@ class CosmologySpec(Spec):
             table = astropy_settings(table)
         if isinstance(table, Mapping) and "astropy" in table:
             return {"astropy": table["astropy"], "arguments": {k: v for k, v in table.items() if k != "astropy"}}
+        if isinstance(table, Mapping):
+            stated = {k: v for k, v in table.items() if k in COSMOLOGY and isinstance(v, Mapping | str)}
+            return {k: v for k, v in table.items() if k not in stated} | {"parameters": stated}
         return table
 
     @model_serializer(mode="wrap")
     def _flatten(self, serialise: Any) -> Any:
         table = serialise(self)
-        return table.pop("arguments", {}) | table
+        return table.pop("arguments", {}) | table.pop("parameters", {}) | table
 
-    def build(self) -> Expansion:
-        """The cosmology itself."""
+    @property
+    def flat(self) -> bool:
+        """Whether Ode0 follows from Om0."""
+        return self.Ode0 is None and "Ode0" not in self.parameters and not self.astropy
+
+    def build(self, values: Mapping[str, float] | None = None) -> Expansion:
+        """The cosmology itself, with these values of its `parameters`."""
         if self.astropy:
             return AstropyCosmology(self.astropy, self.arguments)
-        curvature = 0.0 if self.Ode0 is None else round(1 - self.Om0 - self.Ode0, 12)
-        return Cosmology(self.H0, self.Om0, curvature, self.w0)
+        if self.parameters and values is None:
+            raise InputError(f"{', '.join(self.parameters)} must be a number here", place="cosmology")
+        numbers = {name: getattr(self, name) for name in COSMOLOGY} | dict(values or {})
+        curvature = 0.0 if self.flat else round(1 - numbers["Om0"] - numbers["Ode0"], 12)
+        return Cosmology(numbers["H0"], numbers["Om0"], curvature, numbers["w0"])
 
 
 class CentreSpec(Spec):
@@ -171,13 +218,60 @@ class ImagesSpec(Spec):
 
     file: str
     sigma: Positive | None = None
+    brightness: Brightness | None = None
     columns: dict[str, str] = {}
 
 
-class SourceSpec(Spec):
-    """A source's redshift, overriding the catalogue."""
+class ShearSpec(Spec):
+    """A catalogue of shapes, with the options of `lensfold map`."""
 
-    z: ParameterSpec
+    file: str
+    z_source: Number | None = None
+    nz: str | None = None
+    sigma_intrinsic: Number | None = None
+    sigma_obs: Number | None = None
+    x_axis: XAxis | None = None
+    shape: Shape | None = None
+    columns: dict[str, str] = {}
+    cuts: list[str] = []
+    m: Number = 0.0
+    c1: Number = 0.0
+    c2: Number = 0.0
+
+
+class ConstraintSpec(Spec):
+    """A measurement of the field at one point, for sources at redshift z. A magnification has no sign."""
+
+    quantity: Quantity
+    z: Annotated[Positive, Field(le=MAX_REDSHIFT)]
+    value: Number
+    error: Positive
+    x: Number | None = None
+    y: Number | None = None
+    ra: Number | None = None
+    dec: Annotated[Number, Field(ge=-90, le=90)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if {name for name in ("x", "y", "ra", "dec") if getattr(self, name) is not None} not in (
+            {"x", "y"},
+            {"ra", "dec"},
+        ):
+            raise InputError("needs either x and y, or ra and dec")
+        return self
+
+
+class SourceSpec(Spec):
+    """A source's redshift, overriding the catalogue, and what is known of its position."""
+
+    z: ParameterSpec | None = None
+    x: ParameterSpec | None = None
+    y: ParameterSpec | None = None
+
+    @property
+    def located(self) -> bool:
+        """Whether the position is stated."""
+        return bool(self.x or self.y)
 
 
 class ModelSpec(Spec):
@@ -190,6 +284,8 @@ class ModelSpec(Spec):
     mass_definition: str = "200c"
     likelihood: Likelihood = "image"
     images: ImagesSpec | None = None
+    shear: ShearSpec | None = None
+    constraints: Annotated[list[ConstraintSpec], Field(max_length=10000)] = []
     components: Annotated[dict[str, ComponentSpec], Field(min_length=1, max_length=MAX_COMPONENTS)]
     sources: dict[str, SourceSpec] = {}
 
@@ -199,6 +295,11 @@ class ModelSpec(Spec):
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"format version {version} needs a newer lensfold; this one reads up to {FORMAT_VERSION}")
         return table
+
+    @property
+    def frame(self) -> Frame | None:
+        """The sky frame, if there is a centre."""
+        return Frame(self.centre.ra, self.centre.dec) if self.centre else None
 
     @field_validator("mass_definition")
     @classmethod

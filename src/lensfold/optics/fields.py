@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from lensfold.profiles.tile import ALPHA_X, LANES, POTENTIAL, ROWS, WIDTH, X, Y
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import ZERO, entry, inlined, inner
+from lensfold.runtime.compilation import inner
 
 # A field is an array with a column for each point and the rows alpha_x, alpha_y, psi_xx, psi_yy and psi_xy.
 # A sixth row, if there is one, asks for the potential.
@@ -22,10 +22,13 @@ FIELD_ROWS = (POTENTIAL - ALPHA_X) // WIDTH
 class PackedLens(NamedTuple):
     """A lens as compiled code sees it. Each thread needs its own."""
 
-    kernels: Integers
-    bounds: Integers  # component k owns values[bounds[k]:bounds[k + 1]]
+    kernels: Integers  # of the components, from the nearest plane to the furthest
+    spans: Integers  # component k owns values[spans[k, 0]:spans[k, 1]]
     values: Floats
     tile: Floats
+    planes: Integers  # plane p holds the components planes[p] to planes[p + 1] - 1
+    couplings: Floats  # [p, k] is D_ls/D_s for a lens in plane k and a source in plane p
+    clocks: Floats  # each plane's days of delay for an arcsec^2 of potential
 
 
 def empty_tile() -> Floats:
@@ -60,7 +63,7 @@ def load_tile(
         for i in range(padded):
             tile[np.uint64(ALPHA_X + row * WIDTH + i)] = 0.0
     for k in range(first, last):
-        values, size = lens.values[lens.bounds[k] :].ctypes.data, lens.bounds[k + 1] - lens.bounds[k]
+        values, size = lens.values[lens.spans[k, 0] :].ctypes.data, lens.spans[k, 1] - lens.spans[k, 0]
         _call_kernel(lens.kernels[k], values, size, tile.ctypes.data, padded, with_potential)
     return used
 
@@ -75,15 +78,3 @@ def sum_components(
         for row in range(len(field)):
             for i in range(used):
                 field[row, np.uint64(start + i)] = lens.tile[np.uint64(ALPHA_X + row * WIDTH + i)]
-
-
-@inlined
-def compute_field(lens: PackedLens, points: Floats, begin: int, end: int, field: Floats) -> None:
-    """The same for the whole lens."""
-    sum_components(lens, ZERO, len(lens.kernels), points, begin, end, field)
-
-
-@entry
-def fill_field(lens: PackedLens, points: Floats, field: Floats) -> None:
-    """Fill `field` with the whole lens's field at `points`."""
-    compute_field(lens, points, ZERO, points.shape[1], field)

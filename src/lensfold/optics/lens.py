@@ -1,6 +1,6 @@
 """A lens with definite parameters, and what it does to light."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lensfold.cosmology.distances import Expansion
 from lensfold.cosmology.plane import Plane
-from lensfold.optics.fields import FIELD_ROWS, PackedLens, empty_tile, fill_field
+from lensfold.optics.fields import PackedLens, empty_tile
 from lensfold.optics.mesh import BASE_NODES
+from lensfold.optics.rays import empty_trace, fill_field
 from lensfold.optics.solver import ImageFinder
 from lensfold.profiles.base import Profile
 from lensfold.runtime.arrays import Floats, Integers, floats
@@ -18,18 +20,25 @@ from lensfold.runtime.errors import InputError
 from lensfold.runtime.executor import SERIAL, Runner
 
 _CHUNK = 16384  # points in one task
+_CIRCLE = np.exp(2j * np.pi * (np.arange(128) + 0.5) / 128)
 
 
 @dataclass(frozen=True)
 class Field:
-    """The lens's effect at some points, for one source redshift. Angles are in arcsec, with +x west."""
+    """The lens's effect at some points, for one source redshift. Angles are in arcsec, with +x west.
+
+    Only several planes give a `rotation`, and they have no `potential`. `time` is the arrival time in days of the
+    ray that is seen at each point, up to a constant that all images of one source share.
+    """
 
     alpha_x: Floats
     alpha_y: Floats
     psi_xx: Floats
     psi_yy: Floats
     psi_xy: Floats
+    rotation: Floats
     potential: Floats | None = None
+    time: Floats | None = None
 
     @property
     def kappa(self) -> Floats:
@@ -49,7 +58,13 @@ class Field:
     @property
     def determinant(self) -> Floats:
         """The inverse magnification, which is zero on critical curves."""
-        return (1 - self.psi_xx) * (1 - self.psi_yy) - self.psi_xy**2
+        return (1 - self.psi_xx) * (1 - self.psi_yy) - self.psi_xy**2 + self.rotation**2
+
+    @property
+    def jacobians(self) -> Floats:
+        """The derivatives of the source's position by the image's, as matrices on the last two axes."""
+        rows = [[1 - self.psi_xx, self.rotation - self.psi_xy], [-self.rotation - self.psi_xy, 1 - self.psi_yy]]
+        return np.moveaxis(np.array(rows), (0, 1), (-2, -1))
 
     @property
     def magnification(self) -> Floats:
@@ -86,75 +101,137 @@ class CriticalCurve:
 
 @dataclass(frozen=True, eq=False)
 class Lens:
-    """A sum of components in one plane. `Model.lens` and a result's `lens` give one."""
+    """A sum of components in one plane or several. `Model.lens` and a result's `lens` give one."""
 
-    plane: Plane
+    planes: tuple[Plane, ...]  # nearest first
     profiles: tuple[Profile, ...]
+    homes: Integers  # each component's plane
     bounds: Integers  # component k owns values[bounds[k]:bounds[k + 1]]
     values: Floats
 
     @classmethod
-    def build(cls, plane: Plane, components: Iterable[tuple[Profile, Mapping[str, Any]]]) -> "Lens":
-        """From pairs of a profile and its parameters and options by name. Those left out take their defaults."""
-        profiles, blocks = [], []
-        for profile, settings in components:
-            parameters = [settings.get(parameter.name, parameter.start) for parameter in profile.parameters]
-            profiles.append(profile)
-            blocks.append(np.concatenate([parameters, profile.constants(plane, {**profile.options, **settings})]))
-        return cls(plane, tuple(profiles), np.cumsum([0, *map(len, blocks)]), floats(np.concatenate(blocks)))
+    def build(cls, plane: Plane, components: Sequence[tuple[Profile, Mapping[str, Any]]]) -> "Lens":
+        """From pairs of a profile and its parameters and options by name. A `redshift` puts one in another plane."""
+        planes = [Plane(settings.get("redshift", plane.redshift), plane.cosmology) for _, settings in components]
+        blocks = [
+            (p, own.redshift, p.block(own, settings)) for (p, settings), own in zip(components, planes, strict=True)
+        ]
+        return cls.of_blocks(plane.cosmology, blocks)
+
+    @classmethod
+    def of_blocks(cls, cosmology: Expansion, components: Sequence[tuple[Profile, float, Floats]]) -> "Lens":
+        """From each component's profile, redshift and values."""
+        profiles, depths, blocks = zip(*components, strict=True)
+        redshifts, homes = np.unique(depths, return_inverse=True)
+        planes = tuple(Plane(z, cosmology) for z in redshifts.tolist())
+        return cls(planes, profiles, homes, np.cumsum([0, *map(len, blocks)]), floats(np.concatenate(blocks)))
+
+    @property
+    def plane(self) -> Plane:
+        """The nearest plane, or the only one."""
+        return self.planes[0]
 
     def with_values(self, values: Floats) -> "Lens":
         """The same components with other parameters."""
         return replace(self, values=values)
 
+    def weights(self, z_source: ArrayLike) -> Floats:
+        """Each plane's D_ls/D_s, along a new last axis."""
+        return np.stack([plane.weight(z_source) for plane in self.planes], axis=-1)
+
+    @property
+    def order(self) -> Integers:
+        """The components from the nearest plane to the furthest."""
+        return self.homes.argsort(kind="stable")
+
     def packed(self) -> PackedLens:
         """A private copy for compiled code."""
-        kernels = np.array([profile.address for profile in self.profiles], dtype=np.int64)
-        return PackedLens(kernels, self.bounds, self.values.copy(), empty_tile())
+        order, planes = self.order, self.planes
+        return PackedLens(
+            np.array([self.profiles[k].address for k in order], dtype=np.int64),
+            self.bounds[order[:, None] + (0, 1)],
+            self.values.copy(),
+            empty_tile(),
+            self.homes[order].searchsorted(np.arange(len(planes) + 1)),
+            self.weights([plane.redshift for plane in planes]) if len(planes) > 1 else np.zeros((1, 1)),
+            np.array([plane.delay_days(1.0) for plane in planes]),
+        )
+
+    def block(self, k: int) -> Floats:
+        """One component's values."""
+        return self.values[self.bounds[k] : self.bounds[k + 1]]
+
+    def own_cusps(self, k: int) -> Floats:
+        """A row (x, y, largest deflection) for each narrow peak of one component, in its own plane."""
+        return self.profiles[k].cusps(self.block(k))
 
     @cached_property
     def cusps(self) -> Floats:
-        """A row (x, y, largest deflection) for each narrow peak."""
-        blocks = zip(self.profiles, self.bounds, self.bounds[1:], strict=False)
-        return np.vstack([np.empty((0, 3)), *(profile.cusps(self.values[a:b]) for profile, a, b in blocks)])
+        """Every narrow peak where it is seen on the sky, which behind the first plane may be in several places."""
+        seen = np.empty((0, 3))
+        for p, plane in enumerate(self.planes):
+            own = np.vstack([self.own_cusps(k) for k in np.flatnonzero(self.homes == p).tolist()] or [seen[:0]])
+            if p and len(own):
+                finder, weights = ImageFinder(self.packed(), seen, own[:, :2].T), self.weights(plane.redshift)
+                own = floats([(*image, reach) for x, y, reach in own for image in finder(x, y, weights).T])
+            seen = np.vstack([seen, own.reshape(-1, 3)])
+        return seen
 
     def finder(self, landmarks: Floats) -> ImageFinder:
         """A solver of the lens equation, to be reused for many sources."""
         return ImageFinder(self.packed(), self.cusps, landmarks)
 
+    def traced_field(
+        self, x: ArrayLike, y: ArrayLike, weights: Floats, potential: bool = False, runner: Runner = SERIAL
+    ) -> Field:
+        """The field for sources with these `weights` of the planes."""
+        x, y, _ = np.broadcast_arrays(x, y, weights[..., 0])
+        points, n_planes = floats([x.ravel(), y.ravel()]), len(self.planes)
+        if each := weights.size > n_planes:
+            weights = np.broadcast_to(weights, (*x.shape, n_planes))
+        weights, parts = weights.reshape(-1, n_planes), (slice(i, i + _CHUNK) for i in range(0, x.size or 1, _CHUNK))
+        chunks = [(self, points[:, part], weights[part] if each else weights, potential) for part in parts]
+        rows = np.hstack(runner.map(_field_of_chunk, chunks)) if len(chunks) > 1 else _field_of_chunk(chunks[0])
+        return Field(*rows.reshape(len(rows), *x.shape))
+
     def weighted_field(
         self, x: ArrayLike, y: ArrayLike, weight: ArrayLike, potential: bool = False, runner: Runner = SERIAL
     ) -> Field:
-        """The field for sources of a given D_ls/D_s."""
-        x, y, weight = np.broadcast_arrays(x, y, weight)
-        points = floats([x.ravel(), y.ravel()])
-        chunks = [(self, points[:, i : i + _CHUNK], potential) for i in range(0, max(x.size, 1), _CHUNK)]
-        rows = np.hstack((runner if len(chunks) > 1 else SERIAL).map(_field_of_chunk, chunks))
-        rows *= weight.ravel()
-        return Field(*rows.reshape(len(rows), *x.shape))
+        """The field of a lens in one plane, for sources of a given D_ls/D_s."""
+        if len(self.planes) > 1:
+            raise InputError("this needs a lens in one plane: with several, D_ls/D_s does not describe a source")
+        return self.traced_field(x, y, np.asarray(weight)[..., None], potential, runner)
 
     def field(
         self, x: ArrayLike, y: ArrayLike, z_source: ArrayLike, potential: bool = False, runner: Runner = SERIAL
     ) -> Field:
-        """Deflection, Hessian and, if asked for, potential. A source in front of the lens feels none."""
-        return self.weighted_field(x, y, self.plane.weight(z_source), potential, runner)
+        """Deflection, Hessian and, if asked for, potential and time. A source in front of the lens feels none."""
+        return self.traced_field(x, y, self.weights(z_source), potential, runner)
 
-    def describe_images(self, points: Floats, source: ArrayLike, weight: float) -> Images:
+    def mean_convergence(self, x: float, y: float, radii: ArrayLike, weights: Floats) -> Floats:
+        """Within circles about a point, exactly, from the deflection around each."""
+        edges = x + 1j * y + np.multiply.outer(radii, _CIRCLE)
+        field = self.traced_field(edges.real, edges.imag, weights)
+        return np.mean(field.alpha_x * _CIRCLE.real + field.alpha_y * _CIRCLE.imag, axis=-1) / radii
+
+    def only(self, components: Sequence[int]) -> "Lens":
+        """Some of the components."""
+        blocks = ((self.profiles[k], self.planes[self.homes[k]].redshift, self.block(k)) for k in components)
+        return self.of_blocks(self.plane.cosmology, list(blocks))
+
+    def describe_images(self, points: Floats, weights: Floats) -> Images:
         """Magnifications and delays of a source's images, sorted by arrival."""
-        field = self.weighted_field(points[0], points[1], weight, potential=True)
-        fermat = 0.5 * ((points - np.reshape(source, (2, 1))) ** 2).sum(axis=0) - field.potential
-        order = np.argsort(fermat)
-        delay = (fermat[order] - fermat[order[:1]]) * self.plane.delay_days(weight)
-        return Images(points[0, order], points[1, order], field.magnification[order], delay)
+        field = self.traced_field(points[0], points[1], weights, potential=True)
+        time = np.asarray(field.time)
+        order = np.argsort(time)
+        return Images(points[0, order], points[1, order], field.magnification[order], time[order] - time[order[:1]])
 
     def images(self, x: float, y: float, z_source: float) -> Images:
         """Every image of a point source."""
         if not np.isfinite([x, y, z_source]).all():
             raise InputError(f"a source needs a finite position and redshift, not ({x}, {y}) at z = {z_source}")
-        source, weight = floats([[x], [y]]), float(self.plane.weight(z_source))
-        if weight == 0:
-            return Images(source[0], source[1], np.ones(1), np.zeros(1))
-        return self.describe_images(self.finder(source)(x, y, weight), source, weight)
+        source, weights = floats([[x], [y]]), self.weights(z_source)
+        return self.describe_images(self.finder(source)(x, y, weights) if weights.any() else source, weights)
 
     def critical_curves(
         self,
@@ -169,23 +246,23 @@ class Lens:
         """
         from contourpy import contour_generator
 
-        weight = float(self.plane.weight(z_source))
+        weights = self.weights(z_source)
         if extent is None:
             finder = self.finder(self.cusps[:, :2].T if len(self.cusps) else np.zeros((2, 1)))
-            x, y = finder.enclosing_mesh(floats([*finder.centre, weight])).points[:, :BASE_NODES]
+            x, y = finder.enclosing_mesh(floats([*finder.centre, *weights])).points[:, :BASE_NODES]
             extent = x[0], x[-1], y[0], y[-1]
         x, y = np.meshgrid(np.linspace(*extent[:2], pixels), np.linspace(*extent[2:], pixels))
-        determinant = self.weighted_field(x, y, weight, runner=runner).determinant
+        determinant = self.traced_field(x, y, weights, runner=runner).determinant
         curves = []
         for line in contour_generator(x, y, determinant, line_type="Separate").lines(0.0):
             curve = floats(np.transpose(line))  # type: ignore[arg-type]
-            field = self.weighted_field(curve[0], curve[1], weight)
+            field = self.traced_field(curve[0], curve[1], weights)
             curves.append(CriticalCurve(curve, curve - [field.alpha_x, field.alpha_y]))
         return curves
 
 
-def _field_of_chunk(chunk: tuple[Lens, Floats, bool]) -> Floats:
-    lens, points, potential = chunk
-    rows = np.empty((FIELD_ROWS + potential, points.shape[1]))
-    fill_field(lens.packed(), floats(points), rows)
+def _field_of_chunk(chunk: tuple[Lens, Floats, Floats, bool]) -> Floats:
+    lens, points, weights, potential = chunk
+    packed, rows = lens.packed(), np.empty((8 if potential else 6, points.shape[1]))
+    fill_field(packed, floats(points), floats(weights), empty_trace(packed, points.shape[1]), rows)
     return rows

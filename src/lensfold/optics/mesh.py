@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
+from lensfold.optics.fields import PackedLens
+from lensfold.optics.rays import empty_trace, trace_rays
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import ZERO, entry, inner
 
@@ -29,10 +30,10 @@ class Mesh(NamedTuple):
     slots: NDArray[np.uint16]  # one more than a node's number, or 0
     keys: Integers
     points: Floats
-    field: Floats
+    trace: Floats
 
 
-def empty_mesh(x: float, y: float, side: float, cusps: Floats) -> Mesh:
+def empty_mesh(lens: PackedLens, x: float, y: float, side: float, cusps: Floats) -> Mesh:
     """A mesh with this lower corner, for `lay_out` to fill."""
     return Mesh(
         np.array([x, y, side / (CELLS * SPAN)]),
@@ -42,7 +43,7 @@ def empty_mesh(x: float, y: float, side: float, cusps: Floats) -> Mesh:
         np.empty(1 << _SLOT_BITS, np.uint16),
         np.empty(CAPACITY, np.int64),
         np.empty((2, CAPACITY)),
-        np.empty((FIELD_ROWS, CAPACITY)),
+        empty_trace(lens, CAPACITY),
     )
 
 
@@ -89,7 +90,7 @@ def hidden_deflection(mesh: Mesh, ix: int, iy: int, span: int) -> float:
 def lay_out(lens: PackedLens, mesh: Mesh) -> None:
     """Evaluate the unsplit mesh."""
     keep_base_only(mesh)
-    compute_field(lens, mesh.points, ZERO, mesh.used[0], mesh.field)
+    trace_rays(lens, mesh.points, ZERO, mesh.used[0], ZERO, mesh.trace)
     for row in range(CELLS):
         for column in range(CELLS):
             mesh.hidden[row, column] = hidden_deflection(mesh, column * SPAN, row * SPAN, ZERO + SPAN)

@@ -1,8 +1,8 @@
 """The compiled search for every image of a source.
 
 A square cell of the image plane is dropped once its map in the source plane clearly misses the source, and is
-handed to Newton's method once that map is clearly one to one. Any other cell is split in four. The search
-sees the lens only through `_ray`, and does not assume that a ray's Jacobian is symmetric.
+handed to Newton's method once that map is clearly one to one. Any other cell is split in four.
+A source is an array of its x and y, and then each plane's D_ls/D_s.
 """
 
 import math
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lensfold.optics.fields import FIELD_ROWS, PackedLens, compute_field
+from lensfold.optics.fields import PackedLens
 from lensfold.optics.mesh import CAPACITY, CELLS, SPAN, Mesh, hidden_deflection, keep_base_only, node
+from lensfold.optics.rays import bending, empty_trace, trace_rays
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import ZERO, entry, inlined, inner
 
@@ -28,20 +29,19 @@ class Scratch(NamedTuple):
     cells: Integers  # for this level and the next: rows of a cell's lower corner, and whether it is near a cusp
     nodes: Integers  # the nine of each cell that is being split, by rows
     seeds: Floats  # rows of x, y and the size of the cell
-    field: Floats  # at the seeds
+    trace: Floats  # of the seeds
 
 
-def scratch() -> Scratch:
+def scratch(lens: PackedLens) -> Scratch:
     """Working space, of which a search touches only the little that it needs."""
     cells, nodes = np.empty((2, MAX_SPLITS, 3), np.int64), np.empty((MAX_SPLITS, 9), np.int64)
-    return Scratch(cells, nodes, np.empty((3, MAX_SEEDS)), np.empty((FIELD_ROWS, MAX_SEEDS)))
+    return Scratch(cells, nodes, np.empty((3, MAX_SEEDS)), empty_trace(lens, MAX_SEEDS))
 
 
 @inlined
-def _ray(points: Floats, field: Floats, i: int, source: Floats) -> Ray:
-    weight = source[2]
-    x, y = points[0, i] - weight * field[0, i] - source[0], points[1, i] - weight * field[1, i] - source[1]
-    return x, y, 1 - weight * field[2, i], -weight * field[4, i], -weight * field[4, i], 1 - weight * field[3, i]
+def _ray(points: Floats, trace: Floats, i: int, source: Floats) -> Ray:
+    x, y, xx, yy, xy, rotation = bending(trace, i, source[2:])
+    return points[0, i] - x - source[0], points[1, i] - y - source[1], 1 - xx, rotation - xy, -rotation - xy, 1 - yy
 
 
 @inner
@@ -82,9 +82,9 @@ def _sort_cell(
     counts: tuple[int, int],
 ) -> tuple[int, int]:
     """Drop a cell, add it to the `cells` to split, or add it to the `seeds`. Return the new counts of those."""
-    points, field, size, (kept, found) = mesh.points, mesh.field, span * mesh.origin[2], counts
-    lower = _ray(points, field, corners[0], source), _ray(points, field, corners[1], source)
-    upper = _ray(points, field, corners[2], source), _ray(points, field, corners[3], source)
+    points, trace, size, (kept, found) = mesh.points, mesh.trace, span * mesh.origin[2], counts
+    lower = _ray(points, trace, corners[0], source), _ray(points, trace, corners[1], source)
+    upper = _ray(points, trace, corners[2], source), _ray(points, trace, corners[3], source)
     verdict, x, y = _judge(lower + upper, size, hidden * source[2])
     if verdict == _UNCLEAR and span > 1 and kept < MAX_SPLITS:
         key = mesh.keys[corners[0]]
@@ -101,10 +101,10 @@ def _polish(lens: PackedLens, source: Floats, work: Scratch, count: int, images:
     """Run Newton's method from the seeds, fill `images` with the distinct roots, and count them."""
     seeds, found = work.seeds, 0
     for _ in range(12):
-        compute_field(lens, seeds, ZERO, count, work.field)
+        trace_rays(lens, seeds, ZERO, count, ZERO, work.trace)
         moving = 0
         for i in range(count):
-            miss_x, miss_y, a, b, c, d = _ray(seeds, work.field, i, source)
+            miss_x, miss_y, a, b, c, d = _ray(seeds, work.trace, i, source)
             dx, dy = (b * miss_y - d * miss_x) / (a * d - b * c), (c * miss_x - a * miss_y) / (a * d - b * c)
             x, y, size, length = seeds[0, i] + dx, seeds[1, i] + dy, seeds[2, i], abs(dx) + abs(dy)
             if length < min(1e-7, 1e-4 * size) and abs(miss_x) + abs(miss_y) < 1e-5:
@@ -127,7 +127,7 @@ def encloses(mesh: Mesh, source: Floats) -> bool:
     for k in range(side):
         for edge in range(4):
             i = (k * side, k * side + CELLS, k, side * CELLS + k)[edge]
-            miss_x, miss_y, a, b, c, d = _ray(mesh.points, mesh.field, i, source)
+            miss_x, miss_y, a, b, c, d = _ray(mesh.points, mesh.trace, i, source)
             if not ((-miss_x, miss_x, -miss_y, miss_y)[edge] > 0 and a * d > b * c and a + d > 0):
                 return False
     return True
@@ -135,7 +135,7 @@ def encloses(mesh: Mesh, source: Floats) -> bool:
 
 @entry
 def search(lens: PackedLens, mesh: Mesh, source: Floats, work: Scratch, images: Floats) -> int:
-    """Fill the columns of `images` with the images of `source` (x, y, D_ls/D_s), and count them."""
+    """Fill the columns of `images` with the images of `source`, and count them."""
     counts, span, level = (ZERO, ZERO), ZERO + SPAN, 0
     for row in range(CELLS):
         for column in range(CELLS):
@@ -152,7 +152,7 @@ def search(lens: PackedLens, mesh: Mesh, source: Floats, work: Scratch, images: 
         for k in range(len(parents)):
             for n in range(9):
                 nodes[k, n] = node(mesh, parents[k, 0] + n % 3 * span, parents[k, 1] + n // 3 * span)
-        compute_field(lens, mesh.points, known, mesh.used[0], mesh.field)
+        trace_rays(lens, mesh.points, known, mesh.used[0], ZERO, mesh.trace)
         counts = ZERO, counts[1]
         for k in range(len(parents)):
             for n in (0, 1, 3, 4):

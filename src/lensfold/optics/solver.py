@@ -1,6 +1,7 @@
 """Solving the lens equation: a mesh large enough for each source, and the search on it."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lensfold.optics.fields import PackedLens
 from lensfold.optics.mesh import Mesh, empty_mesh, lay_out
@@ -24,10 +25,10 @@ class ImageFinder:
         self.centre = (low + high) / 2
         self._half_side = max(0.65 * float((high - low).max()), 1.0)
         self._meshes: list[Mesh] = []
-        self._scratch, self._images = scratch(), np.empty((2, MAX_SEEDS))
+        self._scratch, self._images = scratch(lens), np.empty((2, MAX_SEEDS))
 
     def enclosing_mesh(self, source: Floats) -> Mesh:
-        """The smallest mesh that holds all images of `source` (x, y, D_ls/D_s).
+        """The smallest mesh that holds all images of `source`, as the search takes it.
 
         No mesh does if the lens is critical out to infinity, as with a shear above 1. The largest is then used.
         """
@@ -35,14 +36,14 @@ class ImageFinder:
             if growth == len(self._meshes):
                 half_side = self._half_side * 1.7**growth
                 x, y = self.centre + half_side * _CORNER
-                self._meshes.append(empty_mesh(x, y, 2 * half_side, self._cusps))
+                self._meshes.append(empty_mesh(self._lens, x, y, 2 * half_side, self._cusps))
                 lay_out(self._lens, self._meshes[-1])
             if encloses(self._meshes[growth], source):
                 break
         return self._meshes[growth]
 
-    def __call__(self, x: float, y: float, weight: float) -> Floats:
-        """The images' x and y, as two rows, for a source of this D_ls/D_s."""
-        source = np.array([x, y, weight], dtype=np.float64)
+    def __call__(self, x: float, y: float, weights: ArrayLike) -> Floats:
+        """The images' x and y, as two rows, for a source with this D_ls/D_s for each plane."""
+        source = np.concatenate([(x, y), np.ravel(weights)], dtype=np.float64)
         count = search(self._lens, self.enclosing_mesh(source), source, self._scratch, self._images)
         return self._images[:, :count].copy()

@@ -1,7 +1,7 @@
 """What a profile declares: its parameters, its options and its kernel."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from lensfold.cosmology.plane import Plane
 from lensfold.profiles.tile import SIGNATURE
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.compilation import callback
+from lensfold.runtime.errors import InputError, unknown
 
 Options = Mapping[str, Any]
 
@@ -44,7 +45,7 @@ AXIS_RATIO = Parameter("q", "", (0.01, 1), (0.2, 1), 0.7, scale="axis_ratio")
 ANGLE = Parameter("angle", "deg", UNBOUNDED, UNBOUNDED, 0.0, scale="angle")
 
 
-def _no_constants(plane: Plane, options: Options) -> list[float]:
+def _no_constants(options: Options) -> list[float]:
     return []
 
 
@@ -64,9 +65,11 @@ def _no_check(parameters: Mapping[str, float]) -> None:
 class Profile:
     """A kind of mass component. `tile.py` describes the kernel.
 
-    `options` holds the settings that are not fitted, with their defaults, and `constants` turns them into the
-    numbers that follow the parameters in the kernel's `values`. From those same values, `cusps` gives a row
-    (x, y, largest deflection) for each peak that may be too narrow for a grid to see.
+    `options` holds the settings that are not fitted, with their defaults. In the kernel's `values`, the
+    parameters are followed by the `scales` that the profile needs of its plane (see `Plane.scale`), and then by
+    the `constants` that it makes of its options. From those same values, `cusps` gives a row (x, y, largest
+    deflection) for each peak that may be too narrow for a grid to see. `variants` are the same profile with
+    other parameters.
     `oriented` names the parameter whose direction is `angle`, and `symmetry` gives how many times that pattern
     repeats in a full turn. `check` refuses parameters that are valid alone but not together.
     None of these may be a lambda, since a profile is pickled for other processes.
@@ -76,13 +79,33 @@ class Profile:
     parameters: tuple[Parameter, ...]
     kernel: Callable[..., None]
     options: Options = field(default_factory=dict)
-    constants: Callable[[Plane, Options], Floats | list[float]] = _no_constants
+    scales: tuple[int, ...] = ()
+    constants: Callable[[Options], Floats | list[float]] = _no_constants
     cusps: Callable[[Floats], Floats] = _no_cusps
     oriented: str = "q"
     symmetry: Callable[[Options], int] = _twofold
     check: Callable[[Mapping[str, float]], None] = _no_check
+    variants: tuple["Profile", ...] = ()
 
     @property
     def address(self) -> int:
         """Where the compiled kernel is in this process."""
         return int(callback(self.kernel, SIGNATURE).address)
+
+    def variant(self, names: Collection[str]) -> "Profile":
+        """The first form of the profile that has the most of these parameters."""
+        return max((self, *self.variants), key=lambda form: sum(p.name in names for p in form.parameters))
+
+    def block(self, plane: Plane, settings: Options) -> Floats:
+        """The kernel's values, from parameters and options by name. Those left out take their defaults."""
+        options = {**self.options, **settings}
+        parameters = [settings.get(parameter.name, parameter.start) for parameter in self.parameters]
+        scales = [plane.scale(kind, options) for kind in self.scales]
+        return np.concatenate([parameters, scales, self.constants(options)])
+
+
+def choice(options: Options, name: str, choices: tuple[str, ...]) -> int:
+    """Which of its choices an option is."""
+    if options[name] not in choices:
+        raise InputError(unknown(name, str(options[name]), choices))
+    return choices.index(options[name])

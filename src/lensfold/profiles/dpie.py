@@ -2,16 +2,19 @@
 
 kappa = (b / 2) N [(core^2 + R^2)^(-1/2) - (truncation^2 + R^2)^(-1/2)], where R^2 = q u^2 + v^2 / q and
 b = 4 pi (sigma / c)^2. `dpie` has N = truncation / (truncation - core), which makes sigma the central
-dispersion (Limousin et al. 2005). `pseudo_jaffe` has N = 1 (Keeton 2001).
+dispersion (Limousin et al. 2005). `pseudo_jaffe` has N = 1 (Keeton 2001). With `radius = "arithmetic"`, R is
+the plain mean of an ellipse's semi-axes rather than their geometric mean (Eliasdottir et al. 2007).
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from lensfold.cosmology.plane import Plane
-from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Parameter, Profile
+import numpy as np
+
+from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Parameter, Profile, choice
 from lensfold.profiles.elementary import Rational
 from lensfold.profiles.isothermal import (
     CORE,
@@ -30,10 +33,12 @@ from lensfold.profiles.isothermal import (
 )
 from lensfold.profiles.tile import POTENTIAL, SCRATCH, add_deflection, add_hessian, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
-from lensfold.runtime.compilation import inlined, inner
+from lensfold.runtime.compilation import inlined, inner, shared
 from lensfold.runtime.errors import InputError
 
 TRUNCATION = Parameter("truncation", "arcsec", (1e-4, 1e6), (1, 1000), 200.0, omitted="error", scale="log")
+
+RADII = ("geometric", "arithmetic")
 
 _U, _V, _NEAR, _FAR, _NEAR_BELOW, _FAR_BELOW, *FREE_SCRATCH = SCRATCH
 _TANGENT_U, _TANGENT_V = _NEAR_BELOW, _FAR_BELOW  # once the Hessian is done with those
@@ -61,8 +66,8 @@ def add_dpie(
 ) -> None:
     """Add one ellipsoid.
 
-    `frame` is its centre and major axis, `strength` is b N sqrt(q), and s and a are the semi-major axes of
-    its core and truncation.
+    `frame` is its centre and major axis, `strength` is b N q times the `semi_major_axis`, and
+    s and a are the semi-major axes of its core and truncation.
     """
     x, y, cos, sin = frame
     # Short loops overlap their roots and divisions better than one long one, by a quarter.
@@ -104,13 +109,19 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
     truncation, central = values[6], values[7]
     # A core beyond the truncation is no mass distribution: NaN turns the optimiser back.
     norm = truncation / (truncation - central * core) if truncation > core else math.nan
-    root_q = math.sqrt(q)
-    strength = EINSTEIN_RADIUS * sigma * sigma * norm * root_q
-    add_dpie(tile, count, with_potential, (x, y, cos, sin), q, strength, core / root_q, truncation / root_q)
+    stretch = semi_major_axis(q, values[8])
+    strength = EINSTEIN_RADIUS * sigma * sigma * norm * q * stretch
+    add_dpie(tile, count, with_potential, (x, y, cos, sin), q, strength, core * stretch, truncation * stretch)
 
 
-def _normalisation(central: bool, plane: Plane, options: Options) -> list[float]:
-    return [central]
+@shared
+def semi_major_axis(q: Any, arithmetic: float) -> Any:
+    """Of an ellipse of unit radius."""
+    return 2 / (1 + q) if arithmetic else 1 / np.sqrt(q)
+
+
+def _constants(central: bool, options: Options) -> list[float]:
+    return [central, choice(options, "radius", RADII)]
 
 
 def check_radii(parameters: Mapping[str, float]) -> None:
@@ -125,8 +136,9 @@ DPIE = Profile(
     "dpie",
     (SIGMA, CORE, CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE, TRUNCATION),
     _kernel,
-    constants=partial(_normalisation, True),
+    {"radius": RADII[0]},
+    constants=partial(_constants, True),
     cusps=ISOTHERMAL.cusps,
     check=check_radii,
 )
-PSEUDO_JAFFE = replace(DPIE, name="pseudo_jaffe", constants=partial(_normalisation, False))
+PSEUDO_JAFFE = replace(DPIE, name="pseudo_jaffe", constants=partial(_constants, False))

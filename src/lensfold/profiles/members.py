@@ -7,9 +7,8 @@ import math
 
 import numpy as np
 
-from lensfold.cosmology.plane import Plane
-from lensfold.profiles.base import Options, Parameter, Profile
-from lensfold.profiles.dpie import FREE_SCRATCH, add_dpie, check_radii
+from lensfold.profiles.base import Options, Parameter, Profile, choice
+from lensfold.profiles.dpie import FREE_SCRATCH, RADII, add_dpie, check_radii, semi_major_axis
 from lensfold.profiles.elementary import exp
 from lensfold.profiles.isothermal import EINSTEIN_RADIUS
 from lensfold.profiles.tile import WIDTH
@@ -28,10 +27,10 @@ _COLUMNS = 8
 _X, _Y, _COS, _SIN, _Q, _STRETCH, _LOG_LUMINOSITY, _ROOT_LUMINOSITY = range(_COLUMNS)
 
 
-def _columns(plane: Plane, options: Options) -> Floats:
+def _columns(options: Options) -> Floats:
     x, y, luminosity, q, angle = options["galaxies"]
-    angle = np.radians(angle)
-    return np.concatenate([x, y, -np.sin(angle), np.cos(angle), q, q**-0.5, np.log(luminosity), luminosity**0.5])
+    angle, stretch = np.radians(angle), semi_major_axis(q, choice(options, "radius", RADII))
+    return np.concatenate([x, y, -np.sin(angle), np.cos(angle), q, stretch, np.log(luminosity), luminosity**0.5])
 
 
 def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
@@ -62,4 +61,6 @@ def _cusps(values: Floats) -> Floats:
 
 
 # The option "galaxies" has the rows x, y, luminosity, q and angle, and a column for each galaxy.
-MEMBERS = Profile("members", _PARAMETERS, _kernel, {"galaxies": None}, _columns, _cusps, check=check_radii)
+MEMBERS = Profile(
+    "members", _PARAMETERS, _kernel, {"galaxies": None, "radius": RADII[0]}, (), _columns, _cusps, check=check_radii
+)

@@ -6,10 +6,9 @@ phi is measured from `angle`. Order 2 with slope 2 is an external shear, and `z_
 import math
 from operator import itemgetter
 
-from lensfold.cosmology.plane import Plane
+from lensfold.cosmology.plane import INVERSE_WEIGHT
 from lensfold.profiles.base import ANGLE, FIXED_X, FIXED_Y, Options, Parameter, Profile
 from lensfold.profiles.elementary import exp, log
-from lensfold.profiles.shear import amplitude_scale
 from lensfold.profiles.tile import POTENTIAL, SCRATCH, TINY_AREA, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
 from lensfold.runtime.errors import InputError
@@ -45,11 +44,11 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
         tile[POTENTIAL + i] += square * even
 
 
-def _constants(plane: Plane, options: Options) -> list[float]:
+def _constants(options: Options) -> list[float]:
     order = options["order"]
     if isinstance(order, bool) or order not in range(1, MAX_ORDER + 1):
         raise InputError(f"a multipole needs an order, a whole number from 1 to {MAX_ORDER}; got {order!r}")
-    return [*amplitude_scale(plane, options), order]
+    return [order]
 
 
 MULTIPOLE = Profile(
@@ -57,6 +56,7 @@ MULTIPOLE = Profile(
     (_AMPLITUDE, ANGLE, _SLOPE, FIXED_X, FIXED_Y),
     _kernel,
     {"order": None, "z_source": None},
+    (INVERSE_WEIGHT,),
     _constants,
     oriented="amplitude",
     symmetry=itemgetter("order"),

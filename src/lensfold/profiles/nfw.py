@@ -12,40 +12,18 @@ import math
 
 import numpy as np
 
-from lensfold.cosmology.plane import Plane
-from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Parameter, Profile
+from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Profile
 from lensfold.profiles.elementary import log
+from lensfold.profiles.halo import as_halo, nfw_cusp, nfw_scales
 from lensfold.profiles.isothermal import denominator, elliptical_root
 from lensfold.profiles.tile import POTENTIAL, Field, add_rotated, along_axes, major_axis
-from lensfold.runtime.arrays import Floats, Pointer
+from lensfold.runtime.arrays import Pointer
 from lensfold.runtime.compilation import inlined, inlined_sum
-
-MASS = Parameter("mass", "solMass", (1e3, 1e18), (1e12, 1e16), 5e14, scale="log")
-CONCENTRATION = Parameter("concentration", "", (0.01, 1e3), (1, 20), 4.0, scale="log")
 
 _TERMS, _STEP = 32, 0.6
 _CORES = 2e-5 * np.exp(_STEP * np.arange(_TERMS))  # in scale radii
 _WEIGHTS = _STEP * _CORES**2 / (1 + _CORES**2)  # each ellipsoid's share, over its core radius
 _WEIGHTS[-1] /= 1 - math.exp(-2 * _STEP)  # all wider ellipsoids are uniform sheets
-
-
-def halo_constants(plane: Plane, options: Options) -> list[float]:
-    """The radius and the squared Einstein radius of one solar mass."""
-    return [plane.halo_radius(options["mass_definition"]), plane.einstein_area]
-
-
-@inlined
-def halo_scales(mass: float, concentration: float, unit_radius: float, unit_area: float) -> tuple[float, float]:
-    """The scale radius in arcsec, and 4 rho_s r_s / Sigma_crit."""
-    radius = unit_radius * mass ** (1 / 3) / concentration
-    enclosed = math.log1p(concentration) - concentration / (1 + concentration)
-    return radius, unit_area * mass / (enclosed * radius * radius)
-
-
-def halo_cusp(values: Floats) -> Floats:
-    """The centre, and a bound on the deflection, which peaks at 0.32 for a round halo of unit scales."""
-    radius, density = halo_scales.py_func(*values[:2], *values[6:8])  # type: ignore[attr-defined]
-    return np.array([[values[2], values[3], 0.32 * radius * density / math.sqrt(values[4])]])
 
 
 @inlined_sum
@@ -80,7 +58,7 @@ def _potential_term(u: float, v: float, q: float, k: int) -> float:
 
 
 def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
-    radius, density = halo_scales(values[0], values[1], values[6], values[7])
+    radius, density = nfw_scales(values)
     x, y, q = values[2], values[3], values[4]
     cos, sin = major_axis(values[5])
     length, strength = radius / math.sqrt(q), density * q
@@ -97,11 +75,4 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
                 tile[POTENTIAL + i] += strength * length * length * _potential_term(u, v, q, k)
 
 
-NFW = Profile(
-    "nfw",
-    (MASS, CONCENTRATION, CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE),
-    _kernel,
-    {"mass_definition": "200c"},
-    halo_constants,
-    halo_cusp,
-)
+NFW = as_halo(Profile("nfw", (CENTRE_X, CENTRE_Y, AXIS_RATIO, ANGLE), _kernel, cusps=nfw_cusp))

@@ -7,20 +7,26 @@ is sqrt((1 - e) u^2 + (1 + e) v^2), where e = (1 - q^2) / (1 + q^2) (Golse and K
 import math
 from dataclasses import replace
 
-from lensfold.cosmology.plane import Plane
-from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Profile
+from lensfold.profiles.base import ANGLE, AXIS_RATIO, CENTRE_X, CENTRE_Y, Options, Profile, choice
 from lensfold.profiles.elementary import fit_atan_ratio, log, polynomial
-from lensfold.profiles.nfw import CONCENTRATION, MASS, halo_constants, halo_cusp, halo_scales
+from lensfold.profiles.halo import as_halo, nfw_cusp, nfw_scales
 from lensfold.profiles.tile import POTENTIAL, SCRATCH, TINY_AREA, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
-from lensfold.runtime.compilation import inlined
-from lensfold.runtime.errors import InputError, unknown
+from lensfold.runtime.compilation import inlined, shared
 
-_RADII = ("geometric", "quadratic")
+POTENTIAL_RADII = ("geometric", "quadratic")
+POTENTIAL_SHAPE = replace(AXIS_RATIO, prior=(0.6, 1), start=0.85)
 _ATAN_RATIO, _ATANH_RATIO = fit_atan_ratio(2**0.5, 4), fit_atan_ratio((8 / 9) ** 0.5, 2)
 _NEAR_SCALE_RADIUS = tuple((-1) ** k / (2 * k + 3) for k in reversed(range(7)))
 _NEAR = 0.05  # in x^2 - 1, where that series takes over
 _U, _V, _SQUARE, _ROOT, _LOG_HALF, _HALVED, _ANGLE, _ = SCRATCH
+
+
+@shared
+def potential_axes(q: float, quadratic: float) -> tuple[float, float]:
+    """The factors of u^2 and v^2 in an isopotential's squared radius."""
+    across = 2 / (1 + q * q) if quadratic else 1 / q
+    return q * q * across, across
 
 
 @inlined
@@ -33,11 +39,10 @@ def _angle(square: float, root: float, halved: float) -> float:
 
 
 def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
-    radius, density = halo_scales(values[0], values[1], values[6], values[7])
-    x, y, q, quadratic = values[2], values[3], values[4], values[8]
+    radius, density = nfw_scales(values)
+    x, y = values[2], values[3]
     cos, sin = major_axis(values[5])
-    across = 2 / (1 + q * q) if quadratic else 1 / q
-    along = q * q * across
+    along, across = potential_axes(values[4], values[9])
     # Short loops overlap their roots and divisions better than one long one. `square` is x^2 = (r / r_s)^2.
     for i in range(count):
         u, v = along_axes(tile, i, x, y, cos / radius, sin / radius)
@@ -75,17 +80,11 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
         tile[POTENTIAL + i] += density * radius * radius * potential
 
 
-def _constants(plane: Plane, options: Options) -> list[float]:
-    if options["radius"] not in _RADII:
-        raise InputError(unknown("radius", str(options["radius"]), _RADII))
-    return [*halo_constants(plane, options), _RADII.index(options["radius"])]
+def _constants(options: Options) -> list[float]:
+    return [choice(options, "radius", POTENTIAL_RADII)]
 
 
-NFW_POTENTIAL = Profile(
-    "nfw_potential",
-    (MASS, CONCENTRATION, CENTRE_X, CENTRE_Y, replace(AXIS_RATIO, prior=(0.6, 1), start=0.85), ANGLE),
-    _kernel,
-    {"mass_definition": "200c", "radius": "geometric"},
-    _constants,
-    halo_cusp,
+_PARAMETERS = CENTRE_X, CENTRE_Y, POTENTIAL_SHAPE, ANGLE
+NFW_POTENTIAL = as_halo(
+    Profile("nfw_potential", _PARAMETERS, _kernel, {"radius": POTENTIAL_RADII[0]}, (), _constants, nfw_cusp)
 )

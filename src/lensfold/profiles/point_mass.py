@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lensfold.cosmology.plane import Plane
-from lensfold.profiles.base import CENTRE_X, CENTRE_Y, Options, Parameter, Profile
+from lensfold.cosmology.plane import EINSTEIN_AREA
+from lensfold.profiles.base import CENTRE_X, CENTRE_Y, Parameter, Profile
 from lensfold.profiles.elementary import log
 from lensfold.profiles.tile import POTENTIAL, TINY_AREA, add_rotated, along_axes
 from lensfold.runtime.arrays import Floats, Pointer
@@ -23,12 +23,8 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
         tile[POTENTIAL + i] += 0.5 * area * log(square)
 
 
-def _constants(plane: Plane, options: Options) -> list[float]:
-    return [plane.einstein_area]
-
-
 def _cusps(values: Floats) -> Floats:
     return np.array([[values[1], values[2], np.inf]])
 
 
-POINT_MASS = Profile("point_mass", (_MASS, CENTRE_X, CENTRE_Y), _kernel, constants=_constants, cusps=_cusps)
+POINT_MASS = Profile("point_mass", (_MASS, CENTRE_X, CENTRE_Y), _kernel, scales=(EINSTEIN_AREA,), cusps=_cusps)

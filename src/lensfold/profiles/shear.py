@@ -4,25 +4,13 @@ phi is measured from `angle`, which therefore points at the mass that would caus
 are those felt by a source at `z_source`, or at D_ls/D_s = 1 without that option.
 """
 
-from lensfold.cosmology.distances import MAX_REDSHIFT
-from lensfold.cosmology.plane import Plane
-from lensfold.profiles.base import ANGLE, FIXED_X, FIXED_Y, Options, Parameter, Profile
+from lensfold.cosmology.plane import INVERSE_WEIGHT
+from lensfold.profiles.base import ANGLE, FIXED_X, FIXED_Y, Parameter, Profile
 from lensfold.profiles.tile import POTENTIAL, add_rotated, along_axes, major_axis
 from lensfold.runtime.arrays import Pointer
-from lensfold.runtime.errors import InputError
 
 _GAMMA = Parameter("gamma", "", (-10, 10), (0, 0.5), 0.03)
 _KAPPA = Parameter("kappa", "", (-10, 10), (-0.3, 0.3), 0.0, omitted="fixed")
-
-
-def amplitude_scale(plane: Plane, options: Options) -> list[float]:
-    """The factor from amplitudes at the option `z_source` to amplitudes at D_ls/D_s = 1."""
-    z_source = options["z_source"]
-    if z_source is None:
-        return [1.0]
-    if not isinstance(z_source, int | float) or not plane.redshift < z_source <= MAX_REDSHIFT:
-        raise InputError(f"z_source must be a redshift behind the lens at {plane.redshift:g}, not {z_source!r}")
-    return [1 / float(plane.weight(z_source))]
 
 
 def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
@@ -40,6 +28,6 @@ SHEAR = Profile(
     (_GAMMA, ANGLE, _KAPPA, FIXED_X, FIXED_Y),
     _kernel,
     {"z_source": None},
-    amplitude_scale,
+    (INVERSE_WEIGHT,),
     oriented="gamma",
 )

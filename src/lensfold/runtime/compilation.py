@@ -11,15 +11,16 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba compiles a function again for each literal integer that it is passed. This is not one.
-ZERO = cast(int, np.int64(0))
+# Numba compiles a function again for each literal that it is passed. These are not literals.
+ZERO, NO, YES = cast(int, np.int64(0)), cast(bool, np.False_), cast(bool, np.True_)
 
 _SOURCE_ROOT = Path(__file__).parents[2]
-_CACHE_ROOT = Path(numba.config.CACHE_DIR or user_cache_path("lensfold"))
+CACHE_ROOT = Path(numba.config.CACHE_DIR or user_cache_path("lensfold"))
 # NaN and infinity keep their meaning: the optimiser relies on them to reject a step.
 _FAST_MATH = {"contract", "nsz"}
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FAST_MATH}
@@ -38,7 +39,7 @@ def _digest(module: str) -> str:
 @contextmanager
 def _cache_for(function: Callable[..., Any]) -> Iterator[None]:
     previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_CACHE_ROOT / _digest(function.__module__))
+    numba.config.CACHE_DIR = str(CACHE_ROOT / _digest(function.__module__))
     try:
         yield
     finally:
@@ -65,6 +66,11 @@ def inlined_sum(function: Function) -> Function:
     """As `inlined`, for a loop whose sums may be reordered so that it vectorises."""
     options = _INNER | {"fastmath": _FAST_MATH | {"reassoc"}}
     return cast(Function, numba.njit(forceinline=True, **options)(function))
+
+
+def shared(function: Function) -> Function:
+    """A formula that Python calls as it stands, on arrays too, and that compiled code can also call."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
 def template(function: Function) -> Function:

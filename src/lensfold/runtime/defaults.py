@@ -7,7 +7,13 @@ Grouping = Literal["auto", "none"]
 Placement = Literal["fit", "mean"]
 HeldOutRedshift = Literal["fit", "catalogue"]
 
+Brightness = Literal["flux", "magnitude", "magnification"]
+Quantity = Literal["kappa", "gamma1", "gamma2", "g1", "g2", "magnification"]
+
 DEFAULT_STARTS = 32
+DEFAULT_CHAINS, DEFAULT_ESS = 4, 400
+DEFAULT_DRAWS = 1000
+DEFAULT_REALISATIONS, DEFAULT_POSTERIORS = 100, 4
 
 Method = Literal["halos", "maxent", "ks"]
 Shape = Literal["ellipticity", "distortion"]

@@ -1,6 +1,7 @@
 """The errors that lensfold raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TypeVar, get_args
 
@@ -20,6 +21,15 @@ class InputError(LensfoldError, ValueError):
 
 class ConvergenceError(LensfoldError, RuntimeError):
     """A computation found no answer that can be trusted."""
+
+
+@contextmanager
+def blaming(file: object, place: str) -> Iterator[None]:
+    """Say where bad input in this block came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), file, place) from None
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:

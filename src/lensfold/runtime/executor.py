@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import numpy as np
 
+from lensfold.runtime.checkpoint import Checkpoint
 from lensfold.runtime.errors import InputError
 from lensfold.runtime.progress import with_progress_bar
 
@@ -16,37 +18,89 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 
+_AHEAD = 1024  # tasks: enough for a large cluster
+
+
 @dataclass(frozen=True)
 class Runner:
-    """Maps a function over tasks, in the calling thread if it has no executor."""
+    """Maps a function over tasks, in the calling thread if it has no executor.
+
+    Tasks with a label show a progress bar, if those are on, and are kept in the checkpoint, if there is one.
+    """
 
     executor: Executor | None = None
     progress: bool = False
+    checkpoint: Checkpoint | None = None
 
     def map(self, function: Callable[[Task], Outcome], tasks: Sequence[Task], label: str = "") -> list[Outcome]:
-        """The outcomes in the tasks' order. A label shows a progress bar, if those are on."""
-        outcomes = self.executor.map(function, tasks) if self.executor else map(function, tasks)
-        return list(with_progress_bar(outcomes, len(tasks), label) if self.progress and label else outcomes)
+        """The outcomes in the tasks' order."""
+        return list(self.stream(function, tasks, label))
+
+    def stream(
+        self, function: Callable[[Task], Outcome], tasks: Sequence[Task], label: str = "", ahead: int = _AHEAD
+    ) -> Iterator[Outcome]:
+        """The same, with no more than `ahead` outcomes in memory."""
+        outcomes = self._outcomes(function, tasks, self.checkpoint if label else None, ahead)
+        return with_progress_bar(outcomes, len(tasks), label) if self.progress and label else outcomes
+
+    def _outcomes(
+        self, function: Callable[[Task], Outcome], tasks: Sequence[Task], checkpoint: Checkpoint | None, ahead: int
+    ) -> Iterator[Outcome]:
+        step, started = checkpoint.next_step() if checkpoint else 0, 0
+        done: dict[int, Outcome] = {}
+        ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
+        running: dict[Future[Outcome], int] = {}
+
+        def keep(number: int, outcome: Outcome) -> None:
+            done[number] = outcome
+            if checkpoint:
+                checkpoint.store(step, number, outcome)
+
+        try:
+            for due in range(len(tasks)):
+                while started < min(due + (ahead if self.executor else 1), len(tasks)):
+                    if stored := checkpoint and checkpoint.load(step, started):
+                        done[started] = stored[0]
+                    elif self.executor:
+                        future = self.executor.submit(function, tasks[started])
+                        running[future] = started
+                        future.add_done_callback(ended.put)
+                    else:
+                        keep(started, function(tasks[started]))
+                    started += 1
+                while due not in done or not ended.empty():
+                    future = ended.get()
+                    keep(running.pop(future), future.result())
+                yield done.pop(due)
+        finally:
+            for future in running:
+                future.cancel()
 
 
 SERIAL = Runner()
 
 
 @contextmanager
-def running(workers: int | None, executor: Executor | None = None, progress: bool = False) -> Iterator[Runner]:
-    """A runner on the given executor, or else on `workers` threads (None: one for each usable core)."""
+def running(
+    workers: int | None, executor: Executor | None = None, progress: bool = False, identity: Sequence[Any] = ()
+) -> Iterator[Runner]:
+    """A runner on the given executor, or else on `workers` threads (None: one for each usable core).
+
+    Given all that its outcomes depend on, as `identity`, it resumes an interrupted run.
+    """
     if workers is None:
         workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
-    if executor or workers == 1:
-        yield Runner(executor, progress)
-        return
-    pool = ThreadPoolExecutor(workers)
+    pool = None if executor or workers == 1 else ThreadPoolExecutor(workers)
+    checkpoint = Checkpoint(identity) if identity else None
     try:
-        yield Runner(pool, progress)
+        yield Runner(executor or pool, progress, checkpoint)
     finally:
-        pool.shutdown(cancel_futures=True)
+        if pool:
+            pool.shutdown(cancel_futures=True)
+    if checkpoint:
+        checkpoint.finish()
 
 
 def task_generator(seed: int, *task: int) -> np.random.Generator:

@@ -15,5 +15,6 @@ def notify(message: str) -> None:
 
 
 def with_progress_bar(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    """Yield the items while a bar counts them."""
-    yield from track(items, description=label, total=total, console=Console(stderr=True))
+    """Yield the items while a bar counts them, on a terminal."""
+    console = Console(stderr=True)
+    yield from track(items, label, total, console=console, transient=True) if console.is_terminal else items

@@ -16,7 +16,6 @@ from lensfold.runtime.executor import Runner, task_generator
 
 _DRAWS = 1000
 _BATCH = 50
-_CIRCLE = np.exp(2j * np.pi * (np.arange(128) + 0.5) / 128)
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,11 @@ class HaloMap(MassMap):
 
     def aperture_masses(self, x: float, y: float, radius: float) -> Floats:
         """Exactly, from the deflection around the circle."""
-        edge, masses = x + 1j * y + radius * _CIRCLE, []
-        for values in self.halos:
-            field = self.prior.lens(values).weighted_field(edge.real, edge.imag, self.data.weight)
-            masses.append(np.mean(field.alpha_x * _CIRCLE.real + field.alpha_y * _CIRCLE.imag))
-        return np.pi * radius * self.critical_density * np.array(masses)
+        means = [
+            self.prior.lens(values).mean_convergence(x, y, radius, np.array([self.data.weight]))
+            for values in self.halos
+        ]
+        return np.pi * radius**2 * self.critical_density * np.array(means)
 
     def clump(self, x: float, y: float, radius: float) -> Clump:
         """Halos are interchangeable, so they are picked by place and never by number."""

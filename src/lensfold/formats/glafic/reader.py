@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from lensfold.data.images import ImageCatalogue
+from lensfold.data.images import NO_IMAGES, ImageCatalogue
 from lensfold.formats.glafic.catalogues import read_galaxies, read_observations
 from lensfold.formats.glafic.conventions import LENSES, Slot, Translation
 from lensfold.formats.glafic.lines import Line, content_lines
@@ -17,16 +17,17 @@ from lensfold.runtime.files import file_hash
 Table = dict[str, Any]
 
 
-def read_glafic(path: Path) -> Model:
+def read_glafic(path: Path, images: Path | None = None, sigma: float | None = None) -> Model:
     """Components are named after their glafic lens and its number, as in "anfw1"."""
     script = read_script(path)
+    script.data_files |= {"readobs_point": images} if images else {}
     hubble = script.setting("hubble")
     table = _settings(script)
     table["components"] = {
         _name(script, number): _component(entry, table["redshift"], hubble)
         for number, entry in enumerate(script.lenses, 1)
     }
-    files, catalogue, members = [path, *script.data_files.values()], None, {}
+    files, catalogue, members = [path, *script.data_files.values()], NO_IMAGES, {}
     if observations := script.data_files.get("readobs_point"):
         catalogue = read_observations(observations, len(script.points))
         table["sources"] = _sources(script, catalogue)
