@@ -35,9 +35,9 @@ def fold_files(model, observations, entries, source):
     return "\n".join(lines) + "\n", "".join(block for block in blocks if int(block.split()[0]) != source)
 
 
-def glafic_jackknife(original):
+def glafic_jackknife(original, obs_file="obs.dat"):
     """Seconds of the fit and of all folds, and the chi2 of each."""
-    model, observations = (original / "model.input").read_text(), (original / "obs.dat").read_text()
+    model, observations = (original / "model.input").read_text(), (original / obs_file).read_text()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for file in original.glob("*.dat"):
@@ -47,7 +47,7 @@ def glafic_jackknife(original):
         fold_seconds, chi2s = 0.0, [chi2]
         for source in range(1, sum(entry.startswith("point") for entry in entries) + 1):
             text, kept = fold_files(model, observations, entries, source)
-            (folder / "obs.dat").write_text(kept)
+            (folder / obs_file).write_text(kept)
             (folder / "out_optresult.dat").unlink()
             fold_seconds += run_glafic(folder, text)[0]
             chi2s.append(glafic_result(folder)[0])
@@ -63,12 +63,12 @@ def compare(name):
     def run(**options):
         return timed(lambda: lensfold.jackknife(path, groups="none", workers=1, **options), repeats=7)
 
-    seconds, result = run(starts=1)
+    seconds, result = run(starts=1, mocks=0)
     ours = [result.chi2, *(fold.chi2 for fold in result.jackknife.folds)]
     excess = [our - their for our, their in zip(ours, theirs, strict=True)]
     print(f"  in process, one start: {seconds:.3f} s, {total / seconds:.0f}x, chi2 {result.chi2:.3f}")
     print(f"  chi2 less glafic's, over the fit and folds: {min(excess):+.4f} to {max(excess):+.4f}")
-    exact = run(starts=1, likelihood="image")[0]
+    exact = run(starts=1, mocks=0, likelihood="image")[0]
     print(f"  image likelihood, one start: {exact / seconds:.1f} times the linear one")
     seconds, exact = run()[0], run(likelihood="image")[0]
     print(

@@ -62,7 +62,12 @@ def warm_up_sampling() -> None:
     with _announcing("sampling"):
         best = _toy()
         density = PosteriorDensity(best.objective, LINEAR, best.solution, False)
-        energies(density, first_moves(density, np.eye(len(density.free))), best.solution.point[None, density.free])
+        energies(
+            density,
+            first_moves(density, np.eye(len(density.free))),
+            best.solution.point[None, density.free],
+            density.memory,
+        )
     import_module("arviz_stats.base")
 
 

@@ -51,6 +51,7 @@ class Trace(NamedTuple):
     normals: Floats
     points: Floats
     gradients: Floats
+    memories: Floats  # that of the first point, replaced by that of the last; or one for each point
     statistics: Floats  # the energy, the chance of acceptance, and the number and size of the steps
 
 
@@ -61,16 +62,18 @@ class _State(NamedTuple):
     energies: Floats  # the tempered smooth one, the tempered exact one, and the exact one
 
 
-def trace_from(starts: Floats, draws: int, walls: Walls, generator: np.random.Generator) -> Trace:
-    """Room for chains from these starts."""
+def trace_from(
+    starts: Floats, memories: Floats, draws: int, walls: Walls, generator: np.random.Generator, remember: bool = False
+) -> Trace:
+    """Room for chains from these starts, with one memory each or one for all. They can `remember` every point's."""
     chains, size = starts.shape
-    points = np.zeros((chains, draws + 1, size))
-    points[:, 0] = starts
+    points, kept = np.zeros((chains, draws + 1, size)), np.empty((chains, 1 + draws * remember, memories.shape[-1]))
+    points[:, 0], kept[:, 0] = starts, memories
     random = (
         generator.random((chains, draws, 5 + 4 * len(walls.radii))),
         generator.standard_normal((chains, draws, size)),
     )
-    return Trace(*random, points, np.zeros_like(points), np.zeros((chains, draws + 1, _STATISTICS)))
+    return Trace(*random, points, np.zeros_like(points), kept, np.zeros((chains, draws + 1, _STATISTICS)))
 
 
 @inner
@@ -165,14 +168,13 @@ def _leap(walls: Walls, moves: Moves, k: int, u: Floats, point: Floats, moved: F
 def run_hamiltonian(
     energy: Callable[[Any, Floats, Floats, Floats], tuple[float, float]],
     problem: Any,
-    memory: Floats,
     walls: Walls,
     moves: Moves,
     trace: Trace,
 ) -> None:
     """Fill in the trace. `energy(problem, point, gradient, memory)` returns the smooth energy and the correction."""
     size = trace.points.shape[2]
-    vectors, memories, energies = np.zeros((7, size)), np.zeros((2, len(memory))), np.zeros((2, 3))
+    vectors, memories, energies = np.zeros((7, size)), np.zeros((2, trace.memories.shape[2])), np.zeros((2, 3))
     now, new = (
         _State(vectors[0], vectors[1], memories[0], energies[0]),
         _State(vectors[2], vectors[3], memories[1], energies[1]),
@@ -180,12 +182,12 @@ def run_hamiltonian(
     momentum, work = vectors[4], vectors[5:]
     for c in range(len(trace.points)):
         copy(trace.points[c, 0], now.point)
-        copy(memory, now.memory)
+        copy(trace.memories[c, 0], now.memory)
         smooth, correction = (
             energy(problem, now.point, now.gradient, now.memory) if _inside(walls, now.point) else (math.inf, 0.0)
         )
         _temper(moves, now, smooth, correction)
-        copy(now.gradient, trace.gradients[c, 0])
+        copy(now.memory, trace.memories[c, 0])
         trace.statistics[c, 0, ENERGY], typical = now.energies[2], moves.step
         for t in range(trace.normals.shape[1]):
             u, record = trace.uniforms[c, t], trace.statistics[c, t + 1]
@@ -226,4 +228,5 @@ def run_hamiltonian(
                         _copy_state(new, now)
             copy(now.point, trace.points[c, t + 1])
             copy(now.gradient, trace.gradients[c, t + 1])
+            copy(now.memory, trace.memories[c, min(t + 1, trace.memories.shape[1] - 1)])
             record[ENERGY], record[CHANCE], record[STEPS], record[STEP_SIZE] = now.energies[2], chance, taken, typical

@@ -24,6 +24,8 @@ _RETUNINGS = 3
 _MOST_DRAWS = 100  # for each effective one that is asked for
 _NEGLIGIBLE = 6.0  # in the log of a mode's share
 
+State = tuple[Floats, Floats]  # a point and its memory
+
 
 class Density(Protocol):
     """An energy between walls. The `periodic` coordinates repeat after 2 pi."""
@@ -31,6 +33,7 @@ class Density(Protocol):
     walls: Walls
     periodic: Mask
     least_precision: Floats  # of each coordinate, from its range alone
+    memory: Floats  # at the best point
 
     def run(self, walls: Walls, moves: Moves, trace: Trace) -> None:
         """Call `run_hamiltonian` from compiled code. Several threads may do so at once."""
@@ -42,6 +45,7 @@ class Mode:
 
     point: Floats
     precision: Floats
+    memory: Floats
 
 
 @dataclass(frozen=True)
@@ -79,11 +83,11 @@ def first_moves(density: Density, covariance: Floats) -> Moves:
     )
 
 
-def energies(density: Density, moves: Moves, points: Floats) -> Floats:
-    """The exact energy at each point; infinite where the density is zero."""
-    trace = trace_from(points, 0, density.walls, task_generator(0))
+def energies(density: Density, moves: Moves, points: Floats, memory: Floats) -> tuple[Floats, Floats]:
+    """The exact energy at each point, which is infinite where the density is zero; and the memory of each."""
+    trace = trace_from(points, memory, 0, density.walls, task_generator(0))
     density.run(density.walls, moves, trace)
-    return np.nan_to_num(trace.statistics[:, 0, ENERGY], nan=np.inf, posinf=np.inf)
+    return np.nan_to_num(trace.statistics[:, 0, ENERGY], nan=np.inf, posinf=np.inf), trace.memories[:, 0]
 
 
 def wrapped(density: Density, points: Floats, centre: Floats) -> Floats:
@@ -93,7 +97,7 @@ def wrapped(density: Density, points: Floats, centre: Floats) -> Floats:
 
 def _starts(
     density: Density, modes: Sequence[Mode], chains: int, generator: np.random.Generator
-) -> tuple[Floats, Moves]:
+) -> tuple[list[State], Moves]:
     """Points scattered about the modes that matter, and moves that suit the best and can jump to the others."""
     covariances = [floats(np.linalg.inv(mode.precision)) for mode in modes]
     roots, trials = list(map(_root, covariances)), []
@@ -101,15 +105,18 @@ def _starts(
         # In a curved valley the Gaussian reaches far up the sides, so draws are pulled in until they are typical.
         offsets = generator.standard_normal((16 * chains, len(root))) @ root.T
         points = mode.point + offsets * np.repeat(0.5 ** np.arange(16), chains)[:, None]
-        trials.append((points, energies(density, first_moves(density, covariances[0]), points)))
-    floors = np.array([np.median(found[-4 * chains :]) for _, found in trials])
+        trials.append((points, *energies(density, first_moves(density, covariances[0]), points, mode.memory)))
+    floors = np.array([np.median(found[-4 * chains :]) for _, found, _ in trials])
     volumes = np.array([np.log(np.diag(root)).sum() for root in roots])
     if not np.isfinite(floors).any():
         raise ConvergenceError("the posterior is zero about the best fit, so no chain could start")
     order = np.argsort(floors - volumes)
     kept = [k for k in order.tolist() if (floors - volumes)[k] < (floors - volumes).min() + _NEGLIGIBLE]
-    typical = [trials[k][0][trials[k][1] < floors[k] + len(roots[k]) + 3] for k in kept]
-    starts = np.array([typical[c % len(kept)][c // len(kept)] for c in range(chains)])
+    typical = [
+        [(x, memory) for x, found, memory in zip(*trials[k], strict=True) if found < floors[k] + len(x) + 3]
+        for k in kept
+    ]
+    starts = [typical[c % len(kept)][c // len(kept)] for c in range(chains)]
     moves, pairs = first_moves(density, covariances[kept[0]]), list(permutations(kept, 2))
     maps = [roots[b] @ np.linalg.inv(roots[a]) for a, b in pairs]
     jumps = [np.column_stack([m, modes[b].point - m @ modes[a].point]) for m, (a, b) in zip(maps, pairs, strict=True)]
@@ -137,11 +144,11 @@ def retuned(density: Density, moves: Moves, points: Floats, gradients: Floats) -
 
 
 def _advance(
-    density: Density, moves: Moves, draws: int, seed: int, task: tuple[int, int, Floats]
+    density: Density, moves: Moves, draws: int, seed: int, task: tuple[int, int, Floats, Floats]
 ) -> tuple[Floats, ...]:
-    trace = trace_from(task[2][None], draws, density.walls, task_generator(seed, 2, *task[:2]))
+    trace = trace_from(task[2][None], task[3], draws, density.walls, task_generator(seed, 2, *task[:2]))
     density.run(density.walls, moves, trace)
-    return trace.points[0, 1:], trace.gradients[0, 1:], trace.statistics[0, 1:]
+    return trace.points[0, 1:], trace.gradients[0, 1:], trace.statistics[0, 1:], trace.memories[0, 0]
 
 
 def diagnose(named: Mapping[str, Floats]) -> tuple[dict[str, float], dict[str, float]]:
@@ -172,16 +179,17 @@ def sample_density(
         parts, most = [], max(int(_TASK_STEPS / min(1 + moves.duration / moves.step, moves.most_steps)), 10)
         for done in range(0, draws, most):
             number, advance = next(rounds), partial(_advance, density, moves, min(most, draws - done), seed)
-            found = runner.map(advance, [(number, c, end) for c, end in enumerate(ends)], label)
-            parts.append([np.array(arrays) for arrays in zip(*found, strict=True)])
-            ends = wrapped(density, parts[-1][0][:, -1], modes[0].point)
+            found = runner.map(advance, [(number, c, *end) for c, end in enumerate(ends)], label)
+            *arrays, memories = map(np.array, zip(*found, strict=True))
+            parts.append(arrays)
+            ends = list(zip(wrapped(density, arrays[0][:, -1], modes[0].point), memories, strict=True))
         return [np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)]
 
     def adapt(draws: int, rate: float, most_steps: int) -> list[Floats]:
         nonlocal moves
         moves = moves._replace(adaptation=rate, most_steps=most_steps)
         found = extend(draws, "Tuning")
-        step = float(np.exp(np.log(found[2][:, draws // 2 :, STEP_SIZE]).mean()))
+        step = float(np.median(found[2][:, draws // 2 :, STEP_SIZE]))
         moves = moves._replace(adaptation=0.0, step=min(step, 2.0), most_steps=_MOST_STEPS)
         return found
 

@@ -23,10 +23,11 @@ def _anneal(density: Density, moves: Moves, seed: int, run: int) -> float:
         lower=np.maximum(density.walls.lower, mean - half), upper=np.minimum(density.walls.upper, mean + half)
     )
     points = mean + generator.standard_normal((_FIRST_DRAWS, len(mean))) @ np.linalg.inv(whitening).T
-    found = np.where((abs(points - mean) <= half).all(axis=1), energies(density, moves, points), np.inf)
+    found, memories = energies(density, moves, points, density.memory)
+    found[(abs(points - mean) > half).any(axis=1)] = np.inf
     if (possible := found < np.inf).sum() < _CHAINS:
         raise ConvergenceError("the posterior is too far from a Gaussian for its evidence to be found")
-    points, found, power = points[possible], found[possible], 0.0
+    points, found, memories, power = points[possible], found[possible], memories[possible], 0.0
     total = np.log(possible.mean()) + 0.5 * len(mean) * np.log(2 * np.pi) - np.linalg.slogdet(whitening)[1]
     while True:
         gains = 0.5 * (((points - mean) @ whitening.T) ** 2).sum(axis=1) - found
@@ -35,12 +36,13 @@ def _anneal(density: Density, moves: Moves, seed: int, run: int) -> float:
         if rise == 1 - power:
             return float(total + log_mean)
         total, power = total + log_mean, power + rise
-        starts = points[resample(weights, _CHAINS, generator)]
-        pilot, trace = (trace_from(chains, _DRAWS, walls, generator) for chains in (starts[:1], starts))
+        rows = resample(weights, _CHAINS, generator)
+        pilot, trace = (trace_from(points[k], memories[k], _DRAWS, walls, generator, True) for k in (rows[:1], rows))
         density.run(walls, moves._replace(power=power, adaptation=0.5), pilot)
         moves = moves._replace(step=min(float(np.median(pilot.statistics[0, _DRAWS // 2 :, STEP_SIZE])), 1.0))
         density.run(walls, moves._replace(power=power), trace)
         points, found = trace.points[:, 1:].reshape(-1, len(mean)), trace.statistics[:, 1:, ENERGY].ravel()
+        memories = trace.memories[:, 1:].reshape(len(points), -1)
 
 
 def log_integral(

@@ -68,12 +68,13 @@ def _energy(problem: Energy, x: Floats, gradient: Floats, memory: Floats) -> tup
     smooth = 0.5 * evaluate(terms, point, linear.residuals)
     if not smooth < math.inf:
         return math.inf, 0.0
-    copy(linear.residuals, memory)
+    copy(linear.residuals[: len(memory)], memory)
     differentiate(terms, point, linear)
     correction = -log_source_volume(terms.positions) if problem.marginal else 0.0
 
-    pulls, slopes, offsets = problem.pulls[0][: len(memory)], problem.pulls[1], memory[: terms.observed.size]
-    copy(memory, pulls)
+    pulls, slopes = problem.pulls[0][: len(linear.residuals)], problem.pulls[1]
+    offsets = linear.residuals[: terms.observed.size]
+    copy(linear.residuals, pulls)
     if problem.freedom:
         precision, squares = math.exp(-2 * x[-1]), dot(offsets, offsets)
         smooth += 0.5 * (precision - 1) * squares + problem.freedom * x[-1]
@@ -105,9 +106,9 @@ def _energy(problem: Energy, x: Floats, gradient: Floats, memory: Floats) -> tup
 
 
 @entry
-def _run(problem: Energy, memory: Floats, walls: Walls, moves: Moves, trace: Trace) -> None:
+def _run(problem: Energy, walls: Walls, moves: Moves, trace: Trace) -> None:
     observe(problem.terms, problem.terms.noise)
-    run_hamiltonian(_energy, problem, memory, walls, moves, trace)
+    run_hamiltonian(_energy, problem, walls, moves, trace)
 
 
 class PosteriorDensity:
@@ -134,6 +135,7 @@ class PosteriorDensity:
         widths = np.where(self.periodic, 2 * np.pi, upper - lower)
         widths[self.discs] = 2 * self.walls.radii[:, None]
         self.least_precision, self.priors = 12 / widths**2, proper_priors(coordinates)
+        self.memory = self._memory_at(solution)
 
     @property
     def log_normalisation(self) -> float:
@@ -163,7 +165,11 @@ class PosteriorDensity:
             slopes[:, :rows] /= (scale := min(max(scale, 2 * SIGMA_SCALE.lower), SIGMA_SCALE.upper / 2))
             x, slopes = np.append(x, math.log(scale)), np.pad(slopes, (0, 1))
             slopes[-1, -1] = math.sqrt(2 * self.freedom)
-        return Mode(x, slopes @ slopes.T + np.diag(self.least_precision))
+        return Mode(x, slopes @ slopes.T + np.diag(self.least_precision), self._memory_at(solution))
+
+    def _memory_at(self, solution: Solution) -> Floats:
+        """Exact images are followed from where they last were."""
+        return solution.linear.residuals[: 2 * solution.matched.sum() * (self.mode == IMAGE)]
 
     def points(self, x: Floats) -> Floats:
         """The optimiser's coordinates, for the sampler's along the last axis."""
@@ -182,9 +188,6 @@ class PosteriorDensity:
         problem = objective.problem(self.mode, objective.all_sources, self.missing)
         axes = [(axis.kind, axis.factor) for axis in coordinates.axes] + [(_REDSHIFT, 1.0)] * objective.n_sources
         links = [(j, axes[j][0], prior.measure) for j, prior in zip(self.free.tolist(), self.priors, strict=True)]
-        memory = np.zeros(len(problem.linear.local))
-        if self.mode == IMAGE:
-            memory[:] = self.solution.linear.residuals
         energy = Energy(
             problem.terms,
             problem.linear,
@@ -194,11 +197,11 @@ class PosteriorDensity:
             moves.cores,
             -coordinates.space.lower[self.free[self.discs[:, 0]]],
             self.solution.point.copy(),
-            np.zeros((2, max(len(memory), len(self.solution.point)))),
+            np.zeros((2, max(len(problem.linear.local), len(self.solution.point)))),
             self.freedom,
             self.marginal,
         )
-        _run(energy, memory, walls, moves, trace)
+        _run(energy, walls, moves, trace)
 
 
 def proper_priors(coordinates: Coordinates) -> list[Prior]:
