@@ -62,7 +62,7 @@ def glafic_chain(folder, text, steps, count):
     (folder / "steps.dat").write_text("\n".join(map(str, [len(steps), *steps])) + "\n")
     text = re.sub(r"^(optimize|c2calc)", f"mcmc_sigma steps.dat\nmcmc {count}", text, count=1, flags=re.MULTILINE)
     seconds = run_glafic(folder, "flag_mcmcall 1\n" + text)[0]
-    rows = np.loadtxt(folder / "out_mcmc.dat")
+    rows = np.loadtxt(folder / "out_mcmc.dat", converters={0: lambda word: word == "accept"})
     accepted = rows[:, 0] > 0
     return seconds, accepted.mean(), rows[np.maximum.accumulate(np.where(accepted, np.arange(len(rows)), 0)), 2:]
 

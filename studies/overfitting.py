@@ -1,98 +1,75 @@
-"""The mock of Nishida et al. (2025), Table 1: does the jackknife tell an overfitted model from the correct one?
+"""Table 2 of Nishida et al. (2025), with its Figs. 2, 3, 8 and 9: does the jackknife expose an overfitted model?
 
-python studies/overfitting.py [--sources 5 20] [--layouts 9] [--realisations 100] [--likelihood linear]
+python studies/overfitting.py [--realisations 100] [-o overfitting]
 """
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import paper_mock
+from matplotlib.figure import Figure
 
 import lensfold
 
-SIGMA = 0.4
-HALO = {"mass": 6e14 / 0.7, "concentration": 8, "x": 0, "y": 0, "q": 0.5, "angle": -45}
-SHEAR = {"gamma": 0.05, "angle": 60}
 
-
-def model(multipoles=()):
-    """The paper's lens, free to move from its true values, with extra multipoles of these orders."""
-    components = {
-        "halo": {"profile": "nfw", **{name: {"start": value} for name, value in HALO.items()}},
-        "shear": {"profile": "shear", "z_source": 2, **{name: {"start": value} for name, value in SHEAR.items()}},
-        **{f"order{m}": {"profile": "multipole", "order": m, "z_source": 2} for m in multipoles},
-    }
-    return lensfold.load({"redshift": 0.6, "mass_definition": "virial", "components": components})
-
-
-def jackknives(fitted, catalogues, **options):
-    """One result for each catalogue, and the number of those on which the fit or every fold failed."""
-    results = []
-    for catalogue in catalogues:
-        try:
-            results.append(lensfold.jackknife(fitted.with_catalogue(catalogue), groups="none", workers=1, **options))
-        except lensfold.ConvergenceError:
-            continue
-    return results, len(catalogues) - len(results)
-
-
-def statistics(results, failures):
-    """Figures over all realisations of one layout."""
-    offsets = np.concatenate([result.jackknife.offsets for result in results])
-    studentised = np.concatenate([result.jackknife.studentised for result in results])
-    return {
-        "dof": results[0].dof,
-        "chi2": np.mean([result.chi2 for result in results]),
-        "width": offsets.std(),
-        "robust": 1.4826 * np.median(abs(offsets)),
-        "expected": np.nanmedian([result.jackknife.expected_width for result in results]),
-        "studentised": 1.4826 * np.median(abs(studentised)),
-        "unmatched": np.mean([len(result.jackknife.unmatched) / len(result.images) for result in results]),
-        "flexible": np.mean(["too_flexible" in result.verdict.findings for result in results]),
-        "mispredicts": np.mean(["mispredicts" in result.verdict.findings for result in results]),
-        "passed": np.mean([result.verdict.passed for result in results]),
-        "failed folds": np.mean([len(result.jackknife.failed) / len(result.sources) for result in results]),
-        "failed runs": failures,
-    }
-
-
-def run_layout(n_sources, layout, realisations, likelihood="linear", starts=8):
-    """The statistics of the correct model, and of the overfitted one with its sigma rescaled (the paper's Eq. 8)."""
-    generator = np.random.default_rng([n_sources, layout])
-    correct, overfitted = model(), model(multipoles=(3, 4, 5))
-    truth = lensfold.draw_sources(correct.lens, n_sources, generator, sigma=SIGMA, z_err=0.1, images=(3, 3))
-    catalogues = [lensfold.add_noise(truth, generator) for _ in range(realisations)]
-    options = {"likelihood": likelihood, "starts": starts}
-    fits = [lensfold.fit(overfitted.with_catalogue(catalogue), workers=1, **options) for catalogue in catalogues]
-    sigma = SIGMA * np.sqrt(np.mean([fit.chi2 for fit in fits]) / fits[0].dof)
-    rescaled = [lensfold.with_sigma(catalogue, sigma) for catalogue in catalogues]
-    options["held_out_redshift"] = "catalogue"
-    return (
-        statistics(*jackknives(correct, catalogues, **options)),
-        statistics(*jackknives(overfitted, rescaled, **options)),
+def run_layout(folder, realisations, task):
+    """The truth, and the calibrations of the correct model and of the overfitted one at its sigma'."""
+    extra, n_sources, layout = task
+    base = paper_mock.members(folder) if extra == "members" else {}
+    correct = paper_mock.model(**base)
+    overfitted = paper_mock.model(
+        **base, **(paper_mock.spare_halo() if extra == "two halos" else paper_mock.multipoles())
     )
+    options = paper_mock.options(n_sources, layout, realisations=realisations, posteriors=0)
+    right, wrong = (
+        lensfold.calibrate(correct, **options),
+        lensfold.calibrate(correct, [overfitted], rescale=True, **options),
+    )
+    return right.truth, overfitted, *right.calibrations.values(), *wrong.calibrations.values()
+
+
+def layout_figure(truth, overfitted, right, wrong):
+    """For each model: its fit to one mock, then chi2 and the held-out offsets of all."""
+    figure, mock = Figure(figsize=(13, 8.5), layout="constrained"), lensfold.simulate(truth).model
+    for axes, model, found, name in zip(
+        figure.subplots(2, 3), (truth, overfitted), (right, wrong), ("correct", "overfitted"), strict=True
+    ):
+        lensfold.plot_images(axes[0], lensfold.fit(model.with_catalogue(mock.images), likelihood="linear"))
+        axes[0].get_legend().remove()
+        lensfold.plot_chi2(axes[1], found)
+        lensfold.plot_offsets(axes[2], found.pooled)
+        axes[0].set_title(name)
+        axes[2].set_title("width {width:.2f}, robust width {robust_width:.2f}".format(**found.figures))
+    return figure
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sources", type=int, nargs="+", default=[5, 20])
-    parser.add_argument("--layouts", type=int, default=9)
     parser.add_argument("--realisations", type=int, default=100)
-    parser.add_argument("--likelihood", default="linear")
+    parser.add_argument("-o", type=Path, default=Path("overfitting"))
     arguments = parser.parse_args()
-    for n_sources in arguments.sources:
-        run = partial(run_layout, n_sources, realisations=arguments.realisations, likelihood=arguments.likelihood)
-        with ProcessPoolExecutor() as pool:
-            layouts = list(pool.map(run, range(arguments.layouts)))
-        print(f"\n{n_sources} sources: median (least to most) over {len(layouts)} layouts")
-        print(f"{'':14}{'correct':>26}{'overfitted':>26}")
-        for key in layouts[0][0]:
-            columns = (np.percentile([layout[k][key] for layout in layouts], [50, 0, 100]) for k in (0, 1))
-            print(f"{key:14}" + "".join("{:.3g} ({:.3g} to {:.3g})".format(*column).rjust(26) for column in columns))
-        print(f"mean chi2 of the correct model: {np.mean([correct['chi2'] for correct, _ in layouts]):.2f}")
-        ratios = np.percentile([over["robust"] / correct["robust"] for correct, over in layouts], [50, 0, 100])
-        print("robust width, overfitted over correct: {:.2f} ({:.2f} to {:.2f})".format(*ratios))
+    arguments.o.mkdir(exist_ok=True)
+    tasks = [("multipoles", n, k) for n, layouts in paper_mock.LAYOUTS.items() for k in range(layouts)]
+    tasks += [(extra, 5, k) for extra in ("two halos", "members") for k in range(2)]
+    results = paper_mock.in_processes(partial(run_layout, arguments.o, arguments.realisations), tasks)
+    overview = Figure(figsize=(15, 10), layout="constrained")
+    print(
+        "correct | overfitted: constraints, parameters, dof, mean chi2, width, robust width"
+    )
+    for number, (task, (truth, overfitted, right, wrong)) in enumerate(zip(tasks, results, strict=True), 1):
+        title, cells = "{}, {} sources, layout {}".format(*task), []
+        for model, found in ((truth, right), (overfitted.with_catalogue(truth.images), wrong)):
+            numbers = "{dof:3} {mean_chi2:5.1f} {width:5.2f} {robust_width:5.2f} ({unmatched:.0%} unmatched)"
+            cells.append("{:3} {:3} ".format(*model.counts()) + numbers.format(**found.figures))
+        print(f"{title:34}", " | ".join(cells))
+        axis = overview.add_subplot(4, 5, number)
+        lensfold.plot_offsets(axis, wrong.pooled)
+        axis.set_title(f"{title}: {np.std(wrong.pooled):.2f}", size=9)
+        if task in (("multipoles", 5, 0), ("multipoles", 20, 0), ("members", 5, 0)):
+            layout_figure(truth, overfitted, right, wrong).savefig(arguments.o / "{}_{}.png".format(*task), dpi=75)
+    overview.savefig(arguments.o / "all_layouts.png", dpi=75)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def test_a_source_with_one_image_is_set_aside(tmp_path):
         ("149.998,-2.003", "150.004,-2.0005", "line 5: image 2.2 is at the very position of 2.1"),
         ("3a", "3", "line 6, column 'id': '3' does not name its source"),
         ("z,z_err", "zspec,redshift", "columns 'zspec' and 'redshift' could each be z"),
-        ("z_err", "parity", "column 'parity'.* parities are not supported"),
+        ("z_err", "parity", "column 'parity'.* is not .1, -1, or 0"),
         ("ra,", "ra[kg],", "is in 'kg', which cannot be converted to deg"),
         ("id,ra,dec,z,z_err\n", "", "has no header line"),
     ],

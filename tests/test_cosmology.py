@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 from astropy import constants, units
@@ -32,12 +33,17 @@ def test_any_astropy_cosmology_is_accepted(given):
     assert model.lens.plane.weight(3) == pytest.approx(between(theirs, 0.5, 3) / between(theirs, 0, 3), rel=1e-7)
 
 
+@numba.njit
+def compiled_redshift_at(table, weight):
+    return redshift_at(table, weight)
+
+
 @pytest.mark.parametrize("z_lens", [0.01, 0.4, 2.0])
 def test_redshift_table_inverts_the_weight(z_lens):
     table = redshift_table(Cosmology(), z_lens)
     for z in z_lens * np.array([1.001, 1.02, 1.7, 9, 400]):
         weight, further = lensing_weight(Cosmology(), z_lens, [z, z * (1 + 1e-6)])
-        found, slope = redshift_at.py_func(table, weight)
+        found, slope = compiled_redshift_at(table, weight)
         assert found == pytest.approx(z, rel=1e-7)
         assert slope == pytest.approx(z * 1e-6 / (further - weight), rel=1e-4)
 

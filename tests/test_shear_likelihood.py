@@ -1,3 +1,5 @@
+from lensfold.profiles.base import CENTRE_X
+from lensfold.profiles.registry import PROFILES
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +14,7 @@ from lensfold.cosmology.plane import Plane
 from lensfold.data.shear import RedshiftDistribution
 from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
 from lensfold.likelihood.shear import ShearData
-from lensfold.model.halo_prior import HALO_PROFILES, HaloPrior
+from lensfold.model.halo_prior import HaloPrior
 from lensfold.optics.grid import ConvergenceMap, Grid, convergence_of, shear_of
 
 PLANE = Plane(0.5)
@@ -55,7 +57,7 @@ def test_a_redshift_distribution_gives_the_mean_reduced_shear():
     assert ([1, 1j] @ data.terms_of(weak)[1:3])[outside] == pytest.approx(exact[outside], rel=5e-3)
 
 
-@pytest.mark.parametrize("profile", HALO_PROFILES)
+@pytest.mark.parametrize("profile", [name for name, p in PROFILES.items() if CENTRE_X in p.parameters])
 def test_the_samplers_likelihood_is_that_of_the_summed_lens(profile):
     generator = np.random.default_rng(3)
     data = ShearData.build(lensfold.mock_shear(LENS, 1.5, generator, count=301), PLANE)

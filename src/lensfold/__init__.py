@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lensfold.analysis.weak.mocks import mock_shear
     from lensfold.api.common import load
     from lensfold.api.comparison import ComparisonResult, compare
+    from lensfold.api.conversion import convert
     from lensfold.api.map_result import MapResult
     from lensfold.api.posteriors import SampleResult, density, sample
     from lensfold.api.prediction import PredictionResult, predict
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from lensfold.formats.tables import shear_table
     from lensfold.model.model import Model
     from lensfold.optics.lens import Lens
+    from lensfold.profiles.registry import register_profile
     from lensfold.report.map_plots import plot_evidence, plot_map
     from lensfold.report.plots import plot_images, plot_offsets
     from lensfold.report.posterior_plots import plot_corner, plot_traces
@@ -51,6 +53,7 @@ __all__ = [
     "add_noise",
     "calibrate",
     "compare",
+    "convert",
     "density",
     "draw_sources",
     "evaluate",
@@ -70,6 +73,7 @@ __all__ = [
     "plot_traces",
     "predict",
     "read_convergence",
+    "register_profile",
     "sample",
     "shear_table",
     "simulate",
@@ -81,6 +85,7 @@ _HOMES = {
     "analysis.weak.mocks": ("mock_shear",),
     "api.common": ("load",),
     "api.comparison": ("ComparisonResult", "compare"),
+    "api.conversion": ("convert",),
     "api.map_result": ("MapResult",),
     "api.posteriors": ("SampleResult", "density", "sample"),
     "api.prediction": ("PredictionResult", "predict"),
@@ -93,6 +98,7 @@ _HOMES = {
     "formats.tables": ("shear_table",),
     "model.model": ("Model",),
     "optics.lens": ("Lens",),
+    "profiles.registry": ("register_profile",),
     "report.map_plots": ("plot_evidence", "plot_map"),
     "report.plots": ("plot_images", "plot_offsets"),
     "report.posterior_plots": ("plot_corner", "plot_traces"),

@@ -90,6 +90,7 @@ class Fit:
     sources: list[SourceFit]
     measurements: list[Measurement]
     shares: dict[str, float]
+    chi2_barycentre: float | None  # for a Lenstool model
 
     @property
     def missing(self) -> list[str]:
@@ -143,6 +144,7 @@ def describe(best: BestFit) -> Fit:
         sources,
         measurements,
         _shares(best, residuals, measurements, sum(costs)),
+        _barycentre_chi2(matcher) if images and str(objective.model.path).lower().endswith(".par") else None,
     )
 
 
@@ -165,3 +167,9 @@ def _shares(best: BestFit, residuals: Floats, measurements: list[Measurement], p
         shares[name] = shares.get(name, 0.0) + float(np.nan_to_num(found.chi2))
     shares["priors"] = float(sum(np.sum(residuals[sections[name]] ** 2) for name in ("redshifts", "priors")))
     return shares | ({"shear": best.solution.chi2 - sum(shares.values())} if best.objective.shear else {})
+
+
+def _barycentre_chi2(matcher: Matcher) -> float:
+    """With each source at the mean of its images' back-projections, and no priors: what Lenstool publishes."""
+    offsets = [matcher.barycentre_offsets(s) for s in range(matcher.objective.n_sources)]
+    return float(image_costs(matcher.objective, np.hstack(offsets)).sum())

@@ -131,7 +131,7 @@ class MapResult(Result):
             "method": self.method,
             "z_lens": found.data.plane.redshift,
             "lensing_weight": found.data.weight,
-            "centre": asdict(catalogue.frame) if catalogue.frame else None,
+            "centre": catalogue.frame and {"ra": catalogue.frame.ra, "dec": catalogue.frame.dec},
             "n_galaxies": len(catalogue),
             "dropped": catalogue.dropped,
             "peaks": [located(asdict(peak)) for peak in self.peaks],

@@ -114,6 +114,8 @@ class FitResult(Fit, Result):
             lines[0] += f' ({self.likelihood} likelihood), rms {self.rms:.2f}"'
             counts = f"{len(self.images)} images of {len(self.sources)} sources"
             lines.append(f"{counts}; {len(self.missing)} missing, {len(self.unseen)} predicted but unseen")
+        if self.chi2_barycentre is not None:
+            lines.append(f"chi2 {self.chi2_barycentre:.2f} as Lenstool counts it, with each source at its barycentre")
         if self.shares.keys() - {"positions", "priors"}:
             lines.append("Shares of chi2: " + ", ".join(f"{name} {share:.2f}" for name, share in self.shares.items()))
         return lines + fit_notes(self)
@@ -122,6 +124,7 @@ class FitResult(Fit, Result):
         return {
             "likelihood": self.likelihood,
             "chi2": self.chi2,
+            **({} if self.chi2_barycentre is None else {"chi2_barycentre": self.chi2_barycentre}),
             "chi2_shares": self.shares,
             "dof": self.dof,
             "rms": self.rms,

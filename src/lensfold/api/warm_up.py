@@ -22,7 +22,8 @@ from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
 from lensfold.model.model import Model
 from lensfold.profiles.registry import PROFILES
-from lensfold.runtime.compilation import on_compile
+from lensfold.profiles.tile import SIGNATURE
+from lensfold.runtime.compilation import callback, on_compile
 from lensfold.runtime.executor import task_generator
 from lensfold.runtime.progress import notify
 
@@ -34,8 +35,8 @@ def _announcing(kind: str) -> Iterator[None]:
         f"Compiling lensfold's {kind} code for this machine. This takes about half a minute, once, for all models."
     )
     with on_compile(cache(partial(notify, message))):
-        for profile in PROFILES.values():
-            _ = profile.address
+        for kernel in {profile.kernel for profile in PROFILES.values()}:
+            callback(kernel, SIGNATURE)
         yield
 
 

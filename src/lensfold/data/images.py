@@ -155,7 +155,18 @@ def read_images(
     located: Collection[str] = (),
 ) -> ImageCatalogue:
     """Read a catalogue. `sigma` serves for images without an error of their own."""
-    sheet = Sheet.read(path, IMAGE_ALIASES, columns)
+    return images_of(Sheet.read(path, IMAGE_ALIASES, columns), frame, sigma, brightness, located)
+
+
+def images_of(
+    sheet: Sheet,
+    frame: Frame | None,
+    sigma: float | None,
+    brightness: Brightness | None = None,
+    located: Collection[str] = (),
+) -> ImageCatalogue:
+    """The same from an open sheet."""
+    path = sheet.path
     x, y = sheet.positions(frame).tolist()
     names, owners = _names(sheet)
     if sigma is None and not sheet.find("sigma"):
@@ -180,8 +191,14 @@ def _measurements(sheet: Sheet, key: str, unit: str | None) -> list[Any]:
     return [(value, error) if value == value else None for value, error in np.column_stack([values, errors]).tolist()]
 
 
+def source_of(image: str) -> str:
+    """Images 3.1, 3_1 and 3a belong to source 3. Empty for an id of another form."""
+    stem = re.fullmatch(r"(.*\d)[._-]?[a-zA-Z]|(.+)[.,_-]\d+", image)
+    return (stem[1] or stem[2]) if stem else ""
+
+
 def _names(sheet: Sheet) -> tuple[list[str], list[str]]:
-    """Each row's image and source. Without a source column, 3.1, 3_1 and 3a belong to source 3."""
+    """Each row's image and source."""
     if sheet.find("source"):
         owners = sheet.text("source")
         sheet.refuse(np.array(owners) == "", "source", "is not a source's name")
@@ -189,10 +206,9 @@ def _names(sheet: Sheet) -> tuple[list[str], list[str]]:
             counters = {owner: itertools.count(1) for owner in owners}
             return [f"{owner}.{next(counters[owner])}" for owner in owners], owners
     else:
-        stems = [re.fullmatch(r"(.*\d)[._-]?[a-zA-Z]|(.+)[.,_-]\d+", name) for name in sheet.text("id")]
+        owners = list(map(source_of, sheet.text("id")))
         cause = "does not name its source, as 3.1 or 3a would; add a source column"
-        sheet.refuse(np.array([stem is None for stem in stems]), "id", cause)
-        owners = [stem[1] or stem[2] for stem in stems if stem]
+        sheet.refuse(np.array(owners) == "", "id", cause)
     names = sheet.text("id")
     sheet.refuse(np.array(names) == "", "id", "is not an image's name")
     return names, owners

@@ -14,7 +14,7 @@ from lensfold.runtime.errors import InputError
 MAX_MEMBERS = 20000
 MEMBER_COLUMNS = ("x", "y", "luminosity", "q", "angle")
 
-_ALIASES = POSITION_ALIASES | {
+MEMBER_ALIASES = POSITION_ALIASES | {
     "luminosity": ("luminosity", "lum", "l", "ll", "llstar"),
     "magnitude": ("magnitude", "mag"),
     "q": ("q", "axisratio", "ba"),
@@ -27,7 +27,7 @@ def read_members(
     path: Path, frame: Frame | None, reference_magnitude: float | None, columns: Mapping[str, str]
 ) -> Floats:
     """Rows of MEMBER_COLUMNS, with a column for each galaxy."""
-    return members_of(Sheet.read(path, _ALIASES, columns), frame, reference_magnitude)
+    return members_of(Sheet.read(path, MEMBER_ALIASES, columns), frame, reference_magnitude)
 
 
 def members_of(sheet: Sheet, frame: Frame | None, reference_magnitude: float | None) -> Floats:

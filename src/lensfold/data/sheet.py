@@ -68,6 +68,17 @@ class Sheet:
 
         return cls(name, _table_columns(Table(table), name), None, aliases, {})
 
+    @classmethod
+    def of_rows(
+        cls, path: Path, headings: Sequence[str], rows: Mapping[int, Sequence[Any]], aliases: Aliases
+    ) -> "Sheet":
+        """From a file without a header, given its rows by their line numbers."""
+        if not rows:
+            raise InputError("has no rows", path)
+        cells = map(np.array, zip(*rows.values(), strict=True))
+        columns = [Column(heading, column, None) for heading, column in zip(headings, cells, strict=True)]
+        return cls(path, columns, list(rows), aliases, {})
+
     def __len__(self) -> int:
         return len(self.columns[0].cells)
 

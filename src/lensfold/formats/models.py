@@ -1,17 +1,37 @@
-"""Opening a model in any supported format."""
+"""Opening and writing a model in any supported format. A file's suffix says which."""
 
 from pathlib import Path
 
+from lensfold.formats.export import Export
 from lensfold.formats.glafic.reader import read_glafic
+from lensfold.formats.glafic.writer import glafic_files
+from lensfold.formats.lenstool.reader import read_lenstool
+from lensfold.formats.lenstool.writer import lenstool_files
 from lensfold.formats.toml_model import read_toml
 from lensfold.model.model import Model
 from lensfold.runtime.errors import InputError
 
-_READERS = {".toml": read_toml, ".input": read_glafic, ".in": read_glafic}
+_FORMATS = {".toml": "TOML", ".input": "glafic", ".in": "glafic", ".par": "Lenstool"}
+_READERS = {"TOML": read_toml, "glafic": read_glafic, "Lenstool": read_lenstool}
+
+
+def _format(path: Path) -> str:
+    if found := _FORMATS.get(path.suffix.lower()):
+        return found
+    raise InputError("a model must be a lensfold .toml, a glafic .input or a Lenstool .par", path)
 
 
 def read_model(path: Path, images: Path | None = None, sigma: float | None = None) -> Model:
-    """The suffix says which format a file is in. `images` is a catalogue in that format's own layout."""
-    if reader := _READERS.get(path.suffix.lower()):
-        return reader(path, images, sigma)
-    raise InputError("a model must be a lensfold .toml file or a glafic .input file", path)
+    """`images` is a catalogue in the format's own layout."""
+    return _READERS[_format(path)](path, images, sigma)
+
+
+def written_model(model: Model, path: Path, fixed: bool) -> tuple[dict[str, str], list[str]]:
+    """The files by name, and notes on what changed. With `fixed`, every parameter of the lens is held."""
+    if (code := _format(path)) == "TOML":
+        from lensfold.formats.model_files import model_files
+
+        files = model_files(model.held() if fixed else model, path.stem)
+        return {path.name: files.pop(f"{path.stem}.toml")} | files, []
+    export = Export(model.held() if fixed else model, code)
+    return (glafic_files if code == "glafic" else lenstool_files)(export, path.name), export.notes

@@ -208,7 +208,8 @@ def _step_images(data: Positions, s: int) -> float:
                 gap = gap_x * gap_x + gap_y * gap_y
                 if gap * data.observed[2, i] ** 2 < 1e-4:
                     return math.nan
-                fraction = min(fraction, 0.5 * gap / max(closing, 0.5 * math.sqrt(gap * (dx * dx + dy * dy))))
+                closing = max(closing, 0.5 * math.sqrt(gap * (dx * dx + dy * dy)), 1e-300)
+                fraction = min(fraction, 0.5 * gap / closing)
     for i in range(first, last):
         dx, dy = fraction * state[_SHIFT, i], fraction * state[_SHIFT + 1, i]
         points[0, i] += dx

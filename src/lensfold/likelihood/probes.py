@@ -13,7 +13,7 @@ from lensfold.optics.rays import Bending, arrival_time, bending, empty_trace, tr
 from lensfold.runtime.arrays import Floats, Integers, Mask
 from lensfold.runtime.compilation import ZERO, inner
 from lensfold.runtime.defaults import Quantity
-from lensfold.runtime.errors import InputError
+from lensfold.runtime.errors import blaming
 
 KINDS = (*get_args(Quantity), "delay", "flux", "magnitude", "parity")
 KAPPA, GAMMA1, GAMMA2, G1, G2, MAGNIFICATION, DELAY, FLUX, MAGNITUDE, PARITY = range(len(KINDS))
@@ -46,11 +46,8 @@ def all_probes(model: Model) -> Probes:
                     links.append((kind, i, s))
                     data.append((value, 1 / error, 0.0, 0.0, 0.0))
     for number, stated in enumerate(model.spec.constraints):
-        x, y, ra, dec = np.array([stated.x, stated.y, stated.ra, stated.dec], float)
-        if np.isnan(x):
-            if not model.frame:
-                raise InputError("gives RA and Dec, so the model needs `centre`", model.path, f"constraints.{number}")
-            x, y = model.frame.offsets(ra, dec)
+        with blaming(model.path, f"constraints.{number}"):
+            x, y = stated.position(model.frame)
         links.append((KINDS.index(stated.quantity), -1, -1))
         data.append((stated.value, 1 / stated.error, x, y, stated.z))
     return Probes(np.array(links, np.int64).reshape(-1, 3), np.array(data, np.float64).reshape(-1, 5))

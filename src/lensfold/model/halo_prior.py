@@ -19,8 +19,6 @@ from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import entry, inner
 from lensfold.runtime.errors import InputError, blaming, unknown
 
-HALO_PROFILES = [name for name, profile in PROFILES.items() if CENTRE_X in profile.parameters]
-
 _ELLIPTICITY = Parameter("ellipticity", "", (0, 0.98), (0, 0.6), 0.125)
 _NFW = {"mass": {"log_uniform": [1e13, 10**15.7]}, "concentration": {"log_normal": [3, 0.3]}}
 _ISOTHERMAL = {"sigma": {"log_uniform": [200, 2000]}, "core": {"uniform": [0, 30]}}
@@ -33,6 +31,12 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "point_mass": {"mass": {"log_uniform": [1e12, 1e15]}},
 }
 _REACH, _NODES = 6.0, 2401
+
+
+def _defaults(profile: str) -> dict[str, Any]:
+    """Any other profile with a concentration has the priors of an NFW halo."""
+    like = "nfw_potential" if profile.endswith("_potential") else "nfw"
+    return _DEFAULTS.get(profile, _DEFAULTS[like] if PROFILES[profile].variants else {})
 
 
 class Quantiles(NamedTuple):
@@ -79,9 +83,9 @@ class HaloPrior:
     @classmethod
     def build(cls, plane: Plane, profile: str, extent: tuple[float, ...], stated: Mapping[str, Any]) -> "HaloPrior":
         """`stated` replaces default priors, and sets options, in the words of a model file's component."""
-        if profile not in HALO_PROFILES:
-            raise InputError(unknown("halo profile", profile, HALO_PROFILES))
-        table = {"x": {"uniform": extent[:2]}, "y": {"uniform": extent[2:]}, **_DEFAULTS.get(profile, {})}
+        if profile not in (halos := [name for name, found in PROFILES.items() if CENTRE_X in found.parameters]):
+            raise InputError(unknown("halo profile", profile, halos))
+        table = {"x": {"uniform": extent[:2]}, "y": {"uniform": extent[2:]}, **_defaults(profile)}
         if "q" in stated:
             table.pop("ellipticity", None)
         if "scale_radius" in stated:

@@ -18,7 +18,7 @@ from lensfold.data.sky import Frame
 from lensfold.model.parameters import ModelParameter, lens_parameters, source_parameters, with_ties_followed
 from lensfold.model.priors import Prior
 from lensfold.model.restart import restarted_spec
-from lensfold.model.spec import COSMOLOGY, ModelSpec, validate
+from lensfold.model.spec import COSMOLOGY, ModelSpec, ParameterSpec, validate
 from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import Brightness
@@ -116,6 +116,16 @@ class Model:
         own = self.own_redshifts([redshifts[source.name] for source in self.catalogue.sources])
         return self.with_spec(restarted_spec(self.spec, self.parameters, parameters, own))
 
+    def held(self, parameters: Mapping[str, float] | None = None) -> "Model":
+        """With the lens and the cosmology fixed at their starts, or at these values."""
+        fixed: dict[str, dict[str, ParameterSpec]] = {"cosmology": {}}
+        for name, p in self.parameters.items():
+            value = parameters[name] if parameters else p.prior.start
+            fixed.setdefault(p.owner, {})[p.definition.name] = ParameterSpec(start=value, fixed=True)
+        parts = {**self.spec.components, "cosmology": self.spec.cosmology}
+        parts = {name: part.model_copy(update={"parameters": fixed[name]}) for name, part in parts.items()}
+        return self.with_spec(self.spec.model_copy(update={"cosmology": parts.pop("cosmology"), "components": parts}))
+
     def own_redshifts(self, values: Sequence[Any]) -> dict[str, tuple[Prior, Any]]:
         """The priors of the redshifts that are fitted source by source, each with its own of these values."""
         rows = zip(self.catalogue.sources, self.redshifts, values, strict=True)
@@ -174,8 +184,7 @@ class Model:
     def images(self) -> ImageCatalogue:
         """The multiple images, for an analysis that needs them."""
         if not self.catalogue.images:
-            lenstool = "; give one with --images" if self.path and self.path.suffix.lower() == ".par" else ""
-            raise InputError(f"names no catalogue of multiple images{lenstool}", self.path)
+            raise InputError("names no catalogue of multiple images; give one with --images", self.path)
         return self.catalogue
 
     @property
@@ -234,6 +243,9 @@ def _build_lens(
         plane = Plane(starts[name].get("redshift", spec.redshift), of_masses or cosmology)
         with blaming(path, f"components.{name}"):
             component.definition.check(starts[name])
+            virial = component.definition.variants and settings["mass_definition"] == "virial"
+            if virial and spec.cosmology.parameters.keys() & {"Om0", "Ode0"} and not spec.cosmology.flat:
+                raise InputError("virial masses are defined for flat cosmologies only; use '200c' or '200m'")
             blocks.append(
                 (component.definition, plane.redshift, component.definition.block(plane, settings | starts[name]))
             )

@@ -202,6 +202,7 @@ class CentreSpec(Spec):
 
     ra: Number
     dec: Annotated[Number, Field(ge=-90, le=90)]
+    projection: Literal["tangent", "flat"] = "tangent"
 
     @field_validator("ra", "dec", mode="before")
     @classmethod
@@ -260,6 +261,14 @@ class ConstraintSpec(Spec):
             raise InputError("needs either x and y, or ra and dec")
         return self
 
+    def position(self, frame: Frame | None) -> list[float]:
+        """x and y."""
+        if self.x is not None and self.y is not None:
+            return [self.x, self.y]
+        if not frame:
+            raise InputError("gives RA and Dec, so the model needs `centre`")
+        return list(map(float, frame.offsets(self.ra or 0.0, self.dec or 0.0)))
+
 
 class SourceSpec(Spec):
     """A source's redshift, overriding the catalogue, and what is known of its position."""
@@ -299,7 +308,7 @@ class ModelSpec(Spec):
     @property
     def frame(self) -> Frame | None:
         """The sky frame, if there is a centre."""
-        return Frame(self.centre.ra, self.centre.dec) if self.centre else None
+        return Frame(self.centre.ra, self.centre.dec, self.centre.projection == "flat") if self.centre else None
 
     @field_validator("mass_definition")
     @classmethod

@@ -22,7 +22,7 @@ FIELD_ROWS = (POTENTIAL - ALPHA_X) // WIDTH
 class PackedLens(NamedTuple):
     """A lens as compiled code sees it. Each thread needs its own."""
 
-    kernels: Integers  # of the components, from the nearest plane to the furthest
+    kernels: Integers  # a row of `Profile.addresses` for each component, from the nearest plane to the furthest
     spans: Integers  # component k owns values[spans[k, 0]:spans[k, 1]]
     values: Floats
     tile: Floats
@@ -37,12 +37,14 @@ def empty_tile() -> Floats:
 
 
 @intrinsic
-def _call_kernel(context: Any, address: Any, values: Any, size: Any, tile: Any, count: Any, flag: Any) -> Any:
+def _call_kernel(
+    context: Any, address: Any, values: Any, size: Any, table: Any, tile: Any, count: Any, flag: Any
+) -> Any:
     def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kernel = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 5)
+        kernel = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 6)
         builder.call(builder.inttoptr(arguments[0], kernel.as_pointer()), arguments[1:])
 
-    return types.void(*[types.int64] * 6), generate
+    return types.void(*[types.int64] * 7), generate
 
 
 @inner
@@ -64,7 +66,7 @@ def load_tile(
             tile[np.uint64(ALPHA_X + row * WIDTH + i)] = 0.0
     for k in range(first, last):
         values, size = lens.values[lens.spans[k, 0] :].ctypes.data, lens.spans[k, 1] - lens.spans[k, 0]
-        _call_kernel(lens.kernels[k], values, size, tile.ctypes.data, padded, with_potential)
+        _call_kernel(lens.kernels[k, 0], values, size, lens.kernels[k, 1], tile.ctypes.data, padded, with_potential)
     return used
 
 

@@ -148,7 +148,7 @@ class Lens:
         """A private copy for compiled code."""
         order, planes = self.order, self.planes
         return PackedLens(
-            np.array([self.profiles[k].address for k in order], dtype=np.int64),
+            np.array([self.profiles[k].addresses for k in order], dtype=np.int64).reshape(-1, 2),
             self.bounds[order[:, None] + (0, 1)],
             self.values.copy(),
             empty_tile(),

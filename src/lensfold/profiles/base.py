@@ -69,7 +69,7 @@ class Profile:
     parameters are followed by the `scales` that the profile needs of its plane (see `Plane.scale`), and then by
     the `constants` that it makes of its options. From those same values, `cusps` gives a row (x, y, largest
     deflection) for each peak that may be too narrow for a grid to see. `variants` are the same profile with
-    other parameters.
+    other parameters. `table` gives the same array on every call.
     `oriented` names the parameter whose direction is `angle`, and `symmetry` gives how many times that pattern
     repeats in a full turn. `check` refuses parameters that are valid alone but not together.
     None of these may be a lambda, since a profile is pickled for other processes.
@@ -86,11 +86,12 @@ class Profile:
     symmetry: Callable[[Options], int] = _twofold
     check: Callable[[Mapping[str, float]], None] = _no_check
     variants: tuple["Profile", ...] = ()
+    table: Callable[[], Floats] | None = None
 
     @property
-    def address(self) -> int:
-        """Where the compiled kernel is in this process."""
-        return int(callback(self.kernel, SIGNATURE).address)
+    def addresses(self) -> tuple[int, int]:
+        """Where the compiled kernel and the table are in this process."""
+        return int(callback(self.kernel, SIGNATURE).address), self.table().ctypes.data if self.table else 0
 
     def variant(self, names: Collection[str]) -> "Profile":
         """The first form of the profile that has the most of these parameters."""

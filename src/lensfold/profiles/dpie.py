@@ -103,7 +103,7 @@ def add_dpie(
             _deflect(tile, i, cos, sin, q, ROUNDISH_ATANS, 0)
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     sigma, core, x, y, q = values[0], values[1], values[2], values[3], values[4]
     cos, sin = major_axis(values[5])
     truncation, central = values[6], values[7]

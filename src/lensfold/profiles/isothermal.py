@@ -81,7 +81,7 @@ def _field(u: float, v: float, q: float, s: float, strength: float) -> Field:
     return strength * alpha_u, strength * alpha_v, psi_uu, psi_vv, psi_uv
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     sigma, core, x, y, q = values[0], values[1], values[2], values[3], values[4]
     cos, sin = major_axis(values[5])
     strength, s = EINSTEIN_RADIUS * sigma * sigma * math.sqrt(q), core / math.sqrt(q)

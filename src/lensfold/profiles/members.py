@@ -4,6 +4,7 @@ sigma ~ L^sigma_exponent, truncation ~ L^truncation_exponent and core ~ L^(1/2).
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def _columns(options: Options) -> Floats:
     return np.concatenate([x, y, -np.sin(angle), np.cos(angle), q, stretch, np.log(luminosity), luminosity**0.5])
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     sigma, truncation, core = values[0], values[1], values[2]
     sigma_exponent, truncation_exponent = values[3], values[4]
     n = (size - _FIRST_CONSTANT) // _COLUMNS
@@ -52,6 +53,21 @@ def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potentia
             if core > 0:
                 strength *= a / (a - s) if a > s else math.nan
             add_dpie(tile, count, with_potential, frame, q, strength, s, a)
+
+
+def scaled_galaxies(galaxies: Floats, relation: Mapping[str, float]) -> Floats:
+    """Each galaxy's own dPIE parameters, in their declared order, as rows."""
+    x, y, luminosity, q, angle = galaxies
+    sigma, truncation = (
+        relation[name] * luminosity ** relation[f"{name}_exponent"] for name in ("sigma", "truncation")
+    )
+    return np.array([sigma, relation["core"] * luminosity**0.5, x, y, q, angle, truncation])
+
+
+def separate_galaxies(values: Floats) -> tuple[Floats, Floats]:
+    """From the kernel's values: a row of the same for each galaxy alone, and rows of the galaxies' x, y and q."""
+    columns = values[_FIRST_CONSTANT:].reshape(_COLUMNS, -1)
+    return np.hstack([np.tile(values[:_FIRST_CONSTANT], (columns.shape[1], 1)), columns.T]), columns[[_X, _Y, _Q]]
 
 
 def _cusps(values: Floats) -> Floats:

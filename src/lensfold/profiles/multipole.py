@@ -20,7 +20,7 @@ _AMPLITUDE = Parameter("amplitude", "", (-1e3, 1e3), (0, 0.2), 0.005, power=1)
 _SLOPE = Parameter("slope", "", (-10, 10), (1, 3), 2.0, omitted="fixed")
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     n, x, y, m = values[2], values[3], values[4], values[6]
     strength = -values[0] * values[5] / m
     cos, sin = major_axis(values[1])

@@ -57,7 +57,7 @@ def _potential_term(u: float, v: float, q: float, k: int) -> float:
     return 0.5 * _WEIGHTS[k] * log(denominator(u, v, q, s, elliptical_root(u, v, q, s)) / ((1 + q) * s) ** 2)
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     radius, density = nfw_scales(values)
     x, y, q = values[2], values[3], values[4]
     cos, sin = major_axis(values[5])

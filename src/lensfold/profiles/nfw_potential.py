@@ -38,7 +38,7 @@ def _angle(square: float, root: float, halved: float) -> float:
     return 2 * above / (polynomial(_ATANH_RATIO[1], -t * t) if inside else polynomial(_ATAN_RATIO[1], t * t))
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     radius, density = nfw_scales(values)
     x, y = values[2], values[3]
     cos, sin = major_axis(values[5])

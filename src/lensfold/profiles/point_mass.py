@@ -11,7 +11,7 @@ from lensfold.runtime.arrays import Floats, Pointer
 _MASS = Parameter("mass", "solMass", (1e-6, 1e18), (1e9, 1e14), 1e12, scale="log", power=1)
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     area, x, y = values[0] * values[3], values[1], values[2]
     for i in range(count):
         u, v = along_axes(tile, i, x, y, 1.0, 0.0)

@@ -13,7 +13,7 @@ _GAMMA = Parameter("gamma", "", (-10, 10), (0, 0.5), 0.03)
 _KAPPA = Parameter("kappa", "", (-10, 10), (-0.3, 0.3), 0.0, omitted="fixed")
 
 
-def _kernel(values: Pointer, size: int, tile: Pointer, count: int, with_potential: int) -> None:
+def _kernel(values: Pointer, size: int, table: Pointer, tile: Pointer, count: int, with_potential: int) -> None:
     gamma, kappa, x, y = values[0] * values[5], values[2] * values[5], values[3], values[4]
     cos, sin = major_axis(values[1])
     along, across = kappa - gamma, kappa + gamma

@@ -1,9 +1,9 @@
 """The block of points on which a profile's kernel works.
 
-A kernel is `kernel(values, size, tile, count, with_potential)`. `values` holds `size` numbers: the
-component's parameters in their declared order, then its constants. `tile` holds rows of WIDTH numbers at the
-offsets below. For the first `count` points, the kernel adds its field for D_ls/D_s = 1 to the rows from
-ALPHA_X on. One array with fixed offsets lets the compiler see that the rows never overlap.
+A kernel is `kernel(values, size, table, tile, count, with_potential)`. `values` holds `size` numbers: the
+component's parameters in their declared order, then its constants. `table` is the profile's own, if it has one.
+`tile` holds rows of WIDTH numbers at the offsets below. For the first `count` points, the kernel adds its field for
+D_ls/D_s = 1 to the rows from ALPHA_X on. One array with fixed offsets lets the compiler see that rows never overlap.
 """
 
 import math
@@ -15,7 +15,7 @@ WIDTH = 128
 LANES = 4  # `count` is a multiple of this, so that no point falls to a scalar loop
 ROWS = 16
 X, Y, ALPHA_X, ALPHA_Y, PSI_XX, PSI_YY, PSI_XY, POTENTIAL, *SCRATCH = range(0, ROWS * WIDTH, WIDTH)
-SIGNATURE = "void(CPointer(float64), int64, CPointer(float64), int64, int64)"
+SIGNATURE = "void(CPointer(float64), int64, CPointer(float64), CPointer(float64), int64, int64)"
 
 TINY_AREA = 1e-24  # added to squared radii, to keep a profile finite at its very centre
 

@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
@@ -46,10 +48,33 @@ def _cache_for(function: Callable[..., Any]) -> Iterator[None]:
         numba.config.CACHE_DIR = previous
 
 
+class _SealedLibrary(JITCodeLibrary):
+    """Keeps its copies of lensfold's functions to itself.
+
+    Otherwise a call goes to whichever copy was loaded first. Those are optimised apart, and round differently.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN8lensfold"):
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _SealingCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _SealedLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+_OUTER = _OPTIONS | {"cache": True, "pipeline_class": _SealingCompiler}
+
+
 def entry(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     with _cache_for(function):
-        return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(nogil=True, no_cfunc_wrapper=True, **_OUTER)(function))
 
 
 def inner(function: Function) -> Function:
@@ -82,7 +107,7 @@ def template(function: Function) -> Function:
 def callback(function: Callable[..., None], signature: str) -> Any:
     """Compile a function to be called through its `address`."""
     with _cache_for(function):
-        return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+        return numba.cfunc(signature, **_OUTER)(function)
 
 
 @contextmanager

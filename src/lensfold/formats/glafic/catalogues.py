@@ -1,22 +1,27 @@
-"""glafic's files of observed images and of member galaxies."""
+"""glafic's files of observed images, of priors on the field, and of member galaxies."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from lensfold.data.images import MAX_IMAGES, Image, ImageCatalogue, Source
-from lensfold.data.members import members_of
-from lensfold.data.sheet import Column, Sheet
-from lensfold.formats.glafic.lines import content_lines
+from lensfold.data.members import MEMBER_ALIASES, members_of
+from lensfold.data.sheet import Sheet
+from lensfold.formats.lines import content_lines
+from lensfold.formats.translation import Table
+from lensfold.model.spec import ConstraintSpec, validate
 from lensfold.runtime.arrays import Floats
-from lensfold.runtime.errors import InputError
+from lensfold.runtime.defaults import Quantity
+from lensfold.runtime.errors import unknown
 
 _GALAXY_COLUMNS = ("x", "y", "luminosity", "e", "angle")
-_UNSUPPORTED = {4: "fluxes", 6: "time delays", 7: "parities"}
 
 
-def read_observations(path: Path, n_points: int) -> ImageCatalogue:
+def read_observations(path: Path, n_points: int, located: Collection[str]) -> ImageCatalogue:
     """Each source is named by its number."""
     sources: dict[str, Source] = {}
     images, lines = [], iter(content_lines(path))
@@ -30,20 +35,40 @@ def read_observations(path: Path, n_points: int) -> ImageCatalogue:
         if len(rows := list(islice(lines, count))) < count:
             raise heading.error(f"source {name} has {len(rows)} of its {count} images; is the file cut off?")
         for number, row in enumerate(rows, 1):
-            values = row.numbers(0, 8)
-            for column, kind in _UNSUPPORTED.items():
-                if values[column]:
-                    raise row.error(f"{kind} are not supported as constraints; set column {column + 1} to 0")
-            images.append(Image(f"{name}.{number}", name, values[0], values[1], values[3], row.place))
-    numbers = map(str, range(1, n_points + 1))
-    return ImageCatalogue.build([sources.get(name, Source(name, None)) for name in numbers], images, path)
+            x, y, flux, sigma, flux_err, delay, delay_err, parity = row.numbers(0, 8)
+            measured = (
+                (value, error) if error > 0 else None for value, error in ((delay, delay_err), (flux, flux_err))
+            )
+            images.append(
+                Image(
+                    f"{name}.{number}",
+                    name,
+                    x,
+                    y,
+                    sigma,
+                    row.place,
+                    next(measured),
+                    next(measured),
+                    int(np.sign(parity)),
+                )
+            )
+    every = (sources.get(name, Source(name, None)) for name in map(str, range(1, n_points + 1)))
+    return ImageCatalogue.build([replace(source, located=source.name in located) for source in every], images, path)
+
+
+def read_map_priors(path: Path) -> list[Table]:
+    """As a model file's constraints."""
+    names, constraints = {name[:3] if name == "magnification" else name: name for name in get_args(Quantity)}, []
+    for line in content_lines(path):
+        if line.keyword not in names:
+            raise line.error(unknown("map value", line.words[0], names))
+        numbers = dict(zip(("z", "x", "y", "value", "error"), line.numbers(1, 5), strict=True))
+        constraints.append({"quantity": names[line.keyword], **numbers})
+        validate(ConstraintSpec, constraints[-1], f"{path}: {line.place}")
+    return constraints
 
 
 def read_galaxies(path: Path) -> Floats:
     """The members, as `read_members` gives them."""
-    if not (lines := content_lines(path)):
-        raise InputError("lists no galaxies", path)
-    cells = np.array([line.numbers(0, len(_GALAXY_COLUMNS)) for line in lines]).T
-    columns = [Column(name, values, None) for name, values in zip(_GALAXY_COLUMNS, cells, strict=True)]
-    aliases = {name: (name,) for name in (*_GALAXY_COLUMNS, "ra", "dec", "q", "magnitude")}
-    return members_of(Sheet(path, columns, [line.number for line in lines], aliases, {}), None, None)
+    rows = {line.number: line.numbers(0, len(_GALAXY_COLUMNS)) for line in content_lines(path)}
+    return members_of(Sheet.of_rows(path, _GALAXY_COLUMNS, rows, MEMBER_ALIASES), None, None)

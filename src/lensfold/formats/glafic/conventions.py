@@ -1,25 +1,20 @@
 """What glafic's numbered lens parameters mean in lensfold's terms."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from lensfold.formats.translation import Unit
 
-@dataclass(frozen=True)
-class Slot:
-    """One of p[2] to p[8]: a parameter, with how its value converts, or an option."""
-
-    name: str
-    kind: Literal["same", "mass", "ellipticity", "potential_ellipticity", "option"] = "same"
-
-    def convert(self, value: float, hubble: float) -> float:
-        """From glafic's value to lensfold's."""
-        if self.kind == "mass":
-            return value / hubble
-        if self.kind == "potential_ellipticity":
-            return math.sqrt(max(1 - value, 0) / max(1 + value, 1e-9))
-        return 1 - value if self.kind == "ellipticity" else value
+OPTIONS = ("z_source", "order")  # among the units' names
+SOURCE = Unit("z"), Unit("x"), Unit("y")
+COSMOLOGY = {  # by setting: its unit, and the flag that frees it
+    "omega": (Unit("Om0"), "ovary"),
+    "lambda": (Unit("Ode0"), "lvary"),
+    "weos": (Unit("w0"), "wvary"),
+    "hubble": (Unit("H0", 100.0), "hvary"),
+}
+BRIGHTNESS = {0: "flux", 1: "magnitude", -1: "magnification"}  # by chi2_usemag
 
 
 @dataclass(frozen=True)
@@ -27,33 +22,52 @@ class Translation:
     """A glafic lens as a profile. `slots` runs from p[2], with None for those that glafic ignores."""
 
     profile: str
-    slots: tuple[Slot | None, ...]
+    slots: tuple[Unit | None, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def slot(self, number: int) -> Slot | None:
-        """What p[number] is."""
-        return self.slots[number - 2] if 2 <= number < len(self.slots) + 2 else None
+    def units(self, hubble: float, scale_radii: bool) -> list[Unit | None]:
+        """Of p[1] to p[8], given h and `nfw_users`."""
+        changes = {_MASS: _MASS.times(1 / hubble)} | ({_CONCENTRATION: Unit("scale_radius")} if scale_radii else {})
+        return [Unit("redshift"), *(unit and changes.get(unit, unit) for unit in self.slots), *[None] * 7][:8]
 
 
-_MASS, _SIGMA, _FIDUCIAL = Slot("mass", "mass"), Slot("sigma"), Slot("z_source", "option")
-_CENTRE, _ANGLE = (Slot("x"), Slot("y")), Slot("angle")
-_ELLIPSE = (*_CENTRE, Slot("q", "ellipticity"), _ANGLE)
-_NFW = Translation("nfw", (_MASS, *_ELLIPSE, Slot("concentration")))
+_MASS, _CONCENTRATION, _SIGMA, _FIDUCIAL = Unit("mass"), Unit("concentration"), Unit("sigma"), Unit("z_source")
+_CENTRE, _ANGLE, _SIZE = (Unit("x"), Unit("y")), Unit("angle"), Unit("size")
+_ELLIPSE = (*_CENTRE, Unit("q", -1.0, 1.0), _ANGLE)
 
+
+def _halo(profile: str, *shape: Unit) -> Translation:
+    return Translation(profile, (_MASS, *_ELLIPSE, _CONCENTRATION, *shape))
+
+
+def _potential(density: Translation) -> Translation:
+    slots = (*density.slots[:3], Unit("q", on="distortion"), *density.slots[4:])
+    return replace(density, profile=f"{density.profile}_potential", slots=slots, options={"radius": "quadratic"})
+
+
+_DENSITIES = {
+    "nfw": _halo("nfw"),
+    "gnfw": _halo("generalised_nfw", Unit("inner_slope")),
+    "tnfw": _halo("truncated_nfw", Unit("truncation_ratio")),
+    "ein": _halo("einasto", Unit("alpha")),
+    "hern": Translation("hernquist", (_MASS, *_ELLIPSE, _SIZE)),
+    "sers": Translation("sersic", (_MASS, *_ELLIPSE, _SIZE, Unit("index"))),
+    "pow": Translation("power_law", (_FIDUCIAL, *_ELLIPSE, Unit("einstein_radius"), Unit("slope"))),
+}
+# Of two lenses for one profile, the first is the one that lensfold writes.
 LENSES = {
-    "nfw": _NFW,
-    "anfw": _NFW,
-    "nfwpot": Translation(
-        "nfw_potential",
-        (_MASS, *_CENTRE, Slot("q", "potential_ellipticity"), _ANGLE, Slot("concentration")),
-        {"radius": "quadratic"},
-    ),
-    "jaffe": Translation("pseudo_jaffe", (_SIGMA, *_ELLIPSE, Slot("truncation"), Slot("core"))),
-    "sie": Translation("isothermal", (_SIGMA, *_ELLIPSE, Slot("core"))),
+    "anfw": _DENSITIES["nfw"],
+    **_DENSITIES,
+    "ahern": _DENSITIES["hern"],
+    **{f"{name}pot": _potential(density) for name, density in _DENSITIES.items()},
+    "acnfw": _halo("cored_nfw", Unit("core_ratio")),
+    "gaupot": _potential(Translation("gaussian", (_FIDUCIAL, *_ELLIPSE, _SIZE, Unit("kappa")))),
+    "jaffe": Translation("pseudo_jaffe", (_SIGMA, *_ELLIPSE, Unit("truncation"), Unit("core"))),
+    "sie": Translation("isothermal", (_SIGMA, *_ELLIPSE, Unit("core"))),
     "point": Translation("point_mass", (_MASS, *_CENTRE)),
-    "pert": Translation("shear", (_FIDUCIAL, *_CENTRE, Slot("gamma"), _ANGLE, None, Slot("kappa"))),
-    "mpole": Translation(
-        "multipole", (_FIDUCIAL, *_CENTRE, Slot("amplitude"), _ANGLE, Slot("order", "option"), Slot("slope"))
-    ),
-    "gals": Translation("members", (_SIGMA, None, None, None, None, Slot("truncation"), Slot("truncation_exponent"))),
+    "pert": Translation("shear", (_FIDUCIAL, *_CENTRE, Unit("gamma"), _ANGLE, None, Unit("kappa"))),
+    "clus3": Translation("flexion", (_FIDUCIAL, *_CENTRE, Unit("amplitude"), _ANGLE)),
+    "crline": Translation("fold", (_FIDUCIAL, *_CENTRE, None, _ANGLE, Unit("gradient"), Unit("kappa"))),
+    "mpole": Translation("multipole", (_FIDUCIAL, *_CENTRE, Unit("amplitude"), _ANGLE, Unit("order"), Unit("slope"))),
+    "gals": Translation("members", (_SIGMA, None, None, None, None, Unit("truncation"), Unit("truncation_exponent"))),
 }

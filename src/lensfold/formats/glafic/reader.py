@@ -1,39 +1,61 @@
 """A glafic input file, with its obs, prior and galaxy files, as a model."""
 
+from itertools import chain
 import math
 from pathlib import Path
-from typing import Any
+from statistics import mode
 
 from lensfold.data.images import NO_IMAGES, ImageCatalogue
-from lensfold.formats.glafic.catalogues import read_galaxies, read_observations
-from lensfold.formats.glafic.conventions import LENSES, Slot, Translation
-from lensfold.formats.glafic.lines import Line, content_lines
+from lensfold.formats.glafic.catalogues import read_galaxies, read_map_priors, read_observations
+from lensfold.formats.glafic.conventions import BRIGHTNESS, COSMOLOGY, LENSES, OPTIONS, SOURCE
+from lensfold.formats.glafic.priors import Slot, Slots, apply_prior
 from lensfold.formats.glafic.script import Entry, Script, read_script
+from lensfold.formats.lines import content_lines
+from lensfold.formats.translation import Table, Unit
 from lensfold.model.model import Model
+from lensfold.model.spec import COSMOLOGY as COSMOLOGICAL_PARAMETERS
 from lensfold.model.spec import ModelSpec, validate
 from lensfold.profiles.registry import PROFILES
+from lensfold.runtime.errors import unknown
 from lensfold.runtime.files import file_hash
-
-Table = dict[str, Any]
 
 
 def read_glafic(path: Path, images: Path | None = None, sigma: float | None = None) -> Model:
     """Components are named after their glafic lens and its number, as in "anfw1"."""
     script = read_script(path)
     script.data_files |= {"readobs_point": images} if images else {}
-    hubble = script.setting("hubble")
-    table = _settings(script)
-    table["components"] = {
-        _name(script, number): _component(entry, table["redshift"], hubble)
-        for number, entry in enumerate(script.lenses, 1)
+    if not script.setting("hubble") > 0:
+        raise script.settings["hubble"].error("hubble must be positive")
+    components: Table = {}
+    lenses = [_lens(script, entry, number, components) for number, entry in enumerate(script.lenses, 1)]
+    points = [
+        [
+            Slot(f"sources.{number}", *_entry(unit, value, free))
+            for unit, value, free in zip(SOURCE, e.values, e.flags, strict=True)
+        ]
+        for number, e in enumerate(script.points, 1)
+    ]
+    constants = {
+        name: Slot(
+            "cosmology",
+            *_entry(unit, script.setting(name), script.setting(flag), COSMOLOGICAL_PARAMETERS[unit.name].valid),
+        )
+        for name, (unit, flag) in COSMOLOGY.items()
     }
-    files, catalogue, members = [path, *script.data_files.values()], NO_IMAGES, {}
-    if observations := script.data_files.get("readobs_point"):
-        catalogue = read_observations(observations, len(script.points))
-        table["sources"] = _sources(script, catalogue)
     for line in content_lines(script.data_files["parprior"]) if "parprior" in script.data_files else ():
-        _apply_prior(script, table, line)
-    for name, component in table["components"].items():
+        apply_prior(Slots({"lens": lenses, "point": points}, constants), line)
+    table = _settings(script, constants, components) | {"components": components}
+    leaders = {s.entry.get(key) for s in chain(*lenses, *points) if s for key in ("tie", "relative_to")}
+    for name, component in components.items():
+        if component["redshift"] == {"start": table["redshift"], "fixed": True} and f"{name}.redshift" not in leaders:
+            del component["redshift"]
+    files, catalogue, members = [path, *script.data_files.values()], NO_IMAGES, {}
+    if "readobs_point" in script.data_files:
+        catalogue, table["sources"] = _sources(script, points, leaders)
+        table["images"] = {"file": "", "brightness": BRIGHTNESS[script.switch("chi2_usemag", -1, 1)]}
+    if "mapprior" in script.data_files:
+        table["constraints"] = read_map_priors(script.data_files["mapprior"])
+    for name, component in components.items():
         if component["profile"] == "members":
             files.append(
                 path.parent / (script.settings["galfile"].word(1) if "galfile" in script.settings else "galfile.dat")
@@ -42,22 +64,56 @@ def read_glafic(path: Path, images: Path | None = None, sigma: float | None = No
     return Model.assemble(validate(ModelSpec, table, path), catalogue, members, path, {f: file_hash(f) for f in files})
 
 
-def _settings(script: Script) -> Table:
-    if not script.setting("hubble") > 0:
-        raise script.settings["hubble"].error("hubble must be positive")
-    matter, dark_energy = script.setting("omega"), script.setting("lambda")
-    cosmology = {"H0": round(100 * script.setting("hubble"), 10), "Om0": matter, "w0": script.setting("weos")}
-    if not script.setting("flatfix") and abs(matter + dark_energy - 1) > 1e-9:
-        cosmology["Ode0"] = dark_energy
-    kind = (
-        script.settings["flag_hodensity"].integer(1, 0, 2, "flag_hodensity") if script.setting("flag_hodensity") else 0
-    )
-    if not kind and cosmology["w0"] != -1:
-        for entry in script.lenses:
-            if "nfw" in entry.line.word(1).lower():
-                raise script.settings["weos"].error("virial masses need weos = -1; set flag_hodensity to 1 or 2")
+def _entry(unit: Unit, number: float, free: float, valid: tuple[float, float] | None = None) -> tuple[Unit, Table]:
+    """Without a range, glafic lets a free parameter take any value at which the profile is defined."""
+    limits = unit.uniform(*map(unit.theirs, valid)) if free and valid and math.isfinite(valid[0]) else {}
+    if limits and not unit.on:
+        limits["uniform"] = valid  # unrounded
+    return unit, {"start": unit.ours(number), "fixed": not free, **limits}
+
+
+def _lens(script: Script, entry: Entry, number: int, components: Table) -> list[Slot | None]:
+    """Add a component, and give its slots."""
+    kind = entry.line.word(1).lower()
+    if not (translation := LENSES.get(kind)):
+        raise entry.line.error(unknown("lens", entry.line.word(1), LENSES))
+    units = translation.units(script.setting("hubble"), bool(script.setting("nfw_users")))
+    profile = PROFILES[translation.profile].variant([unit.name for unit in units if unit])
+    valid = {"redshift": (1e-3, 10.0)} | {parameter.name: parameter.valid for parameter in profile.parameters}
+    table = components[f"{kind}{number}"] = {"profile": profile.name, **translation.options}
+    slots: list[Slot | None] = [None] * len(units)
+    for k, (unit, value, free) in enumerate(zip(units, entry.values, entry.flags, strict=True)):
+        if unit and unit.name in OPTIONS:
+            if free:
+                raise entry.line.error(f"p[{k + 1}], the {unit.name}, cannot be free")
+            table[unit.name] = value
+        elif unit:
+            least, most = valid[unit.name]
+            if not least <= unit.ours(value) <= most:
+                raise entry.line.error(
+                    f"p[{k + 1}] gives {unit.name} = {unit.ours(value):g}, outside {least:g} to {most:g}"
+                )
+            table[unit.name] = _entry(unit, value, free, (least, most))[1]
+            slots[k] = Slot(f"{kind}{number}", unit, table[unit.name])
+    return slots
+
+
+def _settings(script: Script, constants: dict[str, Slot], components: Table) -> Table:
+    cosmology: Table = {}
+    for slot in constants.values():
+        plain = slot.entry["fixed"] and not slot.entry.keys() & {"normal", "log_normal"}
+        cosmology[slot.unit.name] = round(slot.entry["start"], 12) if plain else slot.entry
+    numbers = [cosmology[name] for name in ("Om0", "Ode0") if not isinstance(cosmology[name], dict)]
+    if script.setting("flatfix") or (len(numbers) == 2 and abs(sum(numbers) - 1) < 1e-9):
+        del cosmology["Ode0"]
+    if isinstance(cosmology["H0"], dict):
+        cosmology["masses_at_H0"] = cosmology["H0"]["start"]
+    kind = script.switch("flag_hodensity", 0, 2)
+    if not kind and cosmology["w0"] != -1 and any(PROFILES[c["profile"]].variants for c in components.values()):
+        line = script.settings.get("weos") or script.settings.get("wvary") or script.lenses[0].line
+        raise line.error("virial masses need a fixed weos = -1; set flag_hodensity to 1 or 2")
     table = {
-        "redshift": script.lenses[0].values[0],
+        "redshift": mode(entry.values[0] for entry in script.lenses),
         "cosmology": cosmology,
         "mass_definition": f"{script.setting('hodensity'):g}{' mc'[kind]}" if kind else "virial",
         "likelihood": "linear" if script.setting("chi2_splane") else "image",
@@ -67,101 +123,28 @@ def _settings(script: Script) -> Table:
     return table
 
 
-def _name(script: Script, number: int) -> str:
-    return f"{script.lenses[number - 1].line.word(1).lower()}{number}"
-
-
-def _translation(entry: Entry) -> Translation:
-    if translation := LENSES.get(entry.line.word(1).lower()):
-        return translation
-    raise entry.line.error(f"the lens {entry.line.word(1)!r} is unknown or not supported; use {', '.join(LENSES)}")
-
-
-def _component(entry: Entry, redshift: float, hubble: float) -> Table:
-    translation = _translation(entry)
-    if entry.values[0] != redshift:
-        raise entry.line.error(f"several lens planes are not supported: this lens is not at z = {redshift:g}")
-    if entry.flags[0]:
-        raise entry.line.error("a free lens redshift is not supported")
-    valid = {parameter.name: parameter.valid for parameter in PROFILES[translation.profile].parameters}
-    table: Table = {"profile": translation.profile, **translation.options}
-    for number in range(2, 9):
-        if not (slot := translation.slot(number)):
-            continue
-        value, free = slot.convert(entry.values[number - 1], hubble), entry.flags[number - 1]
-        if slot.kind == "option":
-            if free:
-                raise entry.line.error(f"p[{number}], the {slot.name}, cannot be free")
-            table[slot.name] = value
-            continue
-        least, most = valid[slot.name]
-        if not least <= value <= most:
-            raise entry.line.error(f"p[{number}] gives {slot.name} = {value:g}, outside {least:g} to {most:g}")
-        # Without a range, glafic lets a parameter take any value at which the profile is defined.
-        limits = {"uniform": (least, most)} if math.isfinite(least) else {}
-        table[slot.name] = {"start": value} | (limits if free else {"fixed": True})
-    return table
-
-
-def _sources(script: Script, catalogue: ImageCatalogue) -> Table:
-    sources = {}
+def _sources(script: Script, points: list[list[Slot]], leaders: set[str | None]) -> tuple[ImageCatalogue, Table]:
+    """A position that is free and has no prior is no parameter of the model."""
+    sources: Table = {}
+    for number, (z, *position) in enumerate(points, 1):
+        located = any(s.entry.keys() != {"start", "fixed"} or s.entry["fixed"] or s.name in leaders for s in position)
+        sources[str(number)] = {slot.unit.name: slot.entry for slot in (z, *position * located)}
+    located_names = [name for name, source in sources.items() if "x" in source]
+    catalogue = read_observations(script.data_files["readobs_point"], len(points), located_names)
+    if script.setting("chi2_usedl") and any(image.brightness for image in catalogue.images):
+        raise script.settings["chi2_usedl"].error("luminosity distances are not supported as constraints")
     for source in catalogue.sources:
-        entry = script.points[int(source.name) - 1]
-        if entry.flags[1:] != [1, 1]:
-            raise entry.line.error("fixed source positions are not supported; set this source's last two flags to 1")
-        if entry.values[0] <= (z_lens := script.lenses[0].values[0]):
+        entry, z_lens = script.points[int(source.name) - 1], min(lens.values[0] for lens in script.lenses)
+        if entry.values[0] <= z_lens:
             raise entry.line.error(
                 f"source {source.name} at z = {entry.values[0]:g} is not behind the lens at z = {z_lens:g}"
             )
         if source.z and not source.z_err and abs(source.z - entry.values[0]) > 1e-4:
             raise entry.line.error(f"source {source.name} has z = {source.z:g} in the obs file, {source.place}")
-        z: Table = {"start": entry.values[0], "fixed": not entry.flags[0]}
-        sources[source.name] = {"z": z | ({"normal": (source.z, source.z_err)} if source.z and source.z_err else {})}
-    return sources
-
-
-def _lens_parameter(script: Script, line: Line, at: int) -> tuple[str, Slot | None]:
-    number = line.integer(at, 1, len(script.lenses), "the lens's number")
-    slot = _translation(script.lenses[number - 1]).slot(line.integer(at + 1, 1, 8, "the parameter's number"))
-    return _name(script, number), slot if slot and slot.kind != "option" else None
-
-
-def _apply_prior(script: Script, table: Table, line: Line) -> None:
-    kind, subject, hubble = line.keyword, line.word(1).lower(), script.setting("hubble")
-    unsupported = line.error(f"this prior is not supported: {' '.join(line.words)!r}")
-    if kind == "range" and subject in ("omega", "lambda", "weos", "hubble"):
-        return  # the cosmology is fixed
-    if subject == "lens" and kind == "match":
-        (name, slot), (leader, leading) = _lens_parameter(script, line, 2), _lens_parameter(script, line, 4)
-        ratio, tolerance = line.numbers(6, 2)
-        if tolerance or not (slot and leading) or slot.kind != leading.kind or (slot.name == "q" and ratio != 1):
-            raise unsupported
-        table["components"][name][slot.name] = {"tie": f"{leader}.{leading.name}", "ratio": ratio}
-        return
-    if kind not in ("range", "gauss") or subject not in ("lens", "point"):
-        raise unsupported
-    if subject == "lens":
-        name, slot = _lens_parameter(script, line, 2)
-        prior = table["components"][name][slot.name] if slot else None
-    else:
-        name, slot = str(line.integer(2, 1, len(script.points), "the source's number")), Slot("z")
-        if line.integer(3, 1, 3, "the parameter's number") != 1:
-            raise unsupported
-        if name not in table.get("sources", {}):
-            return  # a source without multiple images is not in the model
-        prior = table["sources"][name]["z"]
-    first, second = line.numbers(4, 2)
-    if slot is None or prior is None or "tie" in prior:
-        if kind == "gauss" or (prior and "tie" in prior):
-            raise unsupported
-    elif kind == "range":
-        lower, upper = sorted(slot.convert(value, hubble) for value in (first, second))
-        if first > second or not lower <= prior["start"] <= upper:
-            raise line.error(f"the start of {subject} {line.word(2)}'s p[{line.word(3)}] is outside this range")
-        prior.update({"uniform": (lower, upper)} if lower < upper else {"fixed": True})
-    elif slot.kind == "potential_ellipticity" or (second < 0 and (slot.kind == "ellipticity" or subject == "point")):
-        raise unsupported
-    elif second < 0:
-        prior["log_normal"] = slot.convert(first, hubble), -second
-    elif second > 0:
-        prior["normal"] = slot.convert(first, hubble), second / hubble if slot.kind == "mass" else second
+        if source.z and source.z_err:
+            if sources[source.name]["z"].keys() & {"normal", "tie"}:
+                raise entry.line.error(
+                    f"source {source.name} has a prior on z in the obs file, and another among the priors"
+                )
+            sources[source.name]["z"]["normal"] = source.z, source.z_err
+    return catalogue, {source.name: sources[source.name] for source in catalogue.sources}

@@ -4,21 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lensfold.formats.glafic.lines import Line, content_lines
+from lensfold.formats.lines import Line, content_lines
 from lensfold.runtime.errors import InputError, unknown
 
 _DEFAULTS = {
     **{"omega": 0.3, "lambda": 0.7, "weos": -1.0, "hubble": 0.7, "flatfix": 0.0, "flag_hodensity": 0.0},
     **{"hodensity": 200.0, "chi2_splane": 0.0, "addwcs": 0.0, "wcs_ra0": 150.0, "wcs_dec0": 30.0},
-}
-_MUST_BE_OFF = {
-    "nfw_users": "scale radii in place of concentrations",
-    **dict.fromkeys(("ovary", "lvary", "wvary", "hvary"), "free cosmological parameters"),
+    **dict.fromkeys(("nfw_users", "ovary", "lvary", "wvary", "hvary", "chi2_usemag", "chi2_usedl"), 0.0),
 }
 # These steer glafic's own grids, optimiser and output, or things that are refused where they are used.
 _HARMLESS_SETTINGS = (
     "prefix xmin ymin xmax ymax pix_ext pix_poi maxlev galfile srcfile ran_seed outformat_exp gnfw_usetab ein_usetab "
-    "flag_extnorm chi2_checknimg chi2_usemag chi2_usedl chi2_restart obs_gain obs_ncomb obs_readnoise skyfix "
+    "flag_extnorm chi2_checknimg chi2_restart obs_gain obs_ncomb obs_readnoise skyfix "
     "skyfix_value psfconv_size seeing_sub flag_srcsbin srcsbinsize flag_mcmcall flag_outpot"
 )
 # These compute or print something, and leave the model and its data alone.
@@ -51,6 +48,10 @@ class Script:
         """A numeric setting, or glafic's default."""
         return self.settings[name].number_at(1) if name in self.settings else _DEFAULTS[name]
 
+    def switch(self, name: str, least: int, most: int) -> int:
+        """A setting that is a whole number, and 0 by default."""
+        return self.settings[name].integer(1, least, most, name) if name in self.settings else 0
+
 
 def read_script(path: Path) -> Script:
     """Read an input file. Whatever would change the result and is not supported is refused by name."""
@@ -59,10 +60,8 @@ def read_script(path: Path) -> Script:
         if line.keyword == "startup":
             _read_entries(script, line, _section(lines, "end_startup", line))
             break
-        if line.keyword not in (known := [*_DEFAULTS, *_MUST_BE_OFF, *_HARMLESS_SETTINGS.split()]):
+        if line.keyword not in (known := [*_DEFAULTS, *_HARMLESS_SETTINGS.split()]):
             raise line.error(unknown("glafic setting", line.words[0], known))
-        if line.keyword in _MUST_BE_OFF and line.number_at(1):
-            raise line.error(f"{line.keyword}: {_MUST_BE_OFF[line.keyword]} are not supported")
         script.settings[line.keyword] = line
     else:
         raise InputError("has no `startup` section", path)
@@ -115,7 +114,7 @@ def _read_commands(script: Script, last: Line, lines: Iterator[Line]) -> None:
     for last in lines:
         if last.keyword == "quit":
             return
-        if last.keyword in ("readobs_point", "parprior"):
+        if last.keyword in ("readobs_point", "parprior", "mapprior"):
             if last.keyword in script.data_files:
                 raise last.error(f"a second {last.keyword} is not supported")
             script.data_files[last.keyword] = script.path.parent / last.word(1)

@@ -1,6 +1,7 @@
-"""The lines of glafic's files, with errors that point at them."""
+"""The lines of glafic's and Lenstool's files, with errors that point at them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +11,11 @@ from lensfold.runtime.files import read_lines
 
 @dataclass(frozen=True)
 class Line:
-    """A line's words, and its comment."""
+    """A line's words."""
 
     path: Path
     number: int
     words: list[str]
-    comment: str
 
     @property
     def keyword(self) -> str:
@@ -61,5 +61,10 @@ class Line:
 
 def content_lines(path: Path) -> list[Line]:
     """The lines that are not blank or comments."""
-    parts = (text.partition("#") for text in read_lines(path))
-    return [Line(path, number, text.split(), note) for number, (text, _, note) in enumerate(parts, 1) if text.split()]
+    rows = (text.partition("#")[0].split() for text in read_lines(path))
+    return [Line(path, number, words) for number, words in enumerate(rows, 1) if words]
+
+
+def text_of(rows: Iterable[Iterable[object]]) -> str:
+    """Lines of words, with every digit of each number."""
+    return "".join(" ".join(map(str, row)) + "\n" for row in rows)

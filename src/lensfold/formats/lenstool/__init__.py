@@ -1,0 +1,1 @@
+"""Lenstool's parameter files, read from its documentation's description."""

@@ -1,0 +1,157 @@
+import emcee
+import numpy as np
+import pytest
+import xarray
+from helpers import HALO, SHEAR, mock_model, paper_model
+from scipy.special import logsumexp
+from scipy.stats import ks_2samp
+
+import lensfold
+from lensfold import ConvergenceError, InputError
+from lensfold.inference import sampling
+
+
+def with_free(mock, **components):
+    """The true lens, with only these parameters free."""
+    shear = {"profile": "shear", "z_source": 2, **SHEAR, **components.get("shear", {})}
+    model = paper_model(HALO | components.get("halo", {}), shear=shear)
+    return model.with_catalogue(mock.images)
+
+
+@pytest.fixture(scope="module")
+def exact_redshifts():
+    return mock_model(4, np.random.default_rng(2), z_err=0)
+
+
+@pytest.fixture(scope="module")
+def sampled(mock):
+    return lensfold.sample(mock, starts=4)
+
+
+def on_a_grid(model, draws, marginal=False, likelihood=None):
+    """A two-parameter posterior, by brute force over the prior's quantiles near the draws."""
+    density, shares = lensfold.density(model, marginal=marginal, likelihood=likelihood), np.linspace(0, 1, 20001)
+    values, axes = density.prior_transform(np.column_stack([shares, shares])), []
+    for name, column in zip(density.names, values.T, strict=True):
+        reach = draws[name].mean() + np.array([-7, 7]) * draws[name].std()
+        low, high = np.interp(reach, column, shares) if "angle" not in name else (0, 1)
+        axes.append(low + (high - low) * (np.arange(120) + 0.5) / 120)
+    rows = density.prior_transform(np.reshape(np.meshgrid(*axes), (2, -1)).T)
+    cell = np.prod([axis[1] - axis[0] for axis in axes])
+    return dict(zip(density.names, rows.T, strict=True)), density.log_likelihood(rows) + np.log(cell)
+
+
+CASES = {
+    "a curved degeneracy": {"halo": {"mass": "free", "concentration": {"uniform": [3, 15]}}},
+    "a bound": {"halo": {"q": {"uniform": [0.2, 0.5]}, "x": {"normal": [0.1, 0.2]}}},
+    "an amplitude near zero with its angle": {
+        "halo": {},
+        "shear": {"gamma": {"uniform": [0, 0.1]}, "angle": "free", "z_source": 0.62},
+    },
+}
+
+
+@pytest.mark.parametrize("likelihood", ["image", "linear"])
+@pytest.mark.parametrize("case", CASES)
+def test_posterior_and_evidence_equal_quadrature(exact_redshifts, case, likelihood):
+    model = with_free(exact_redshifts, **CASES[case])
+    if "zero" in case:
+        model = model.with_catalogue(model.images.scaled(8))
+    result = lensfold.sample(model, likelihood=likelihood, evidence=True, ess=1500, starts=4, error=0.05)
+    grid, logs = on_a_grid(model, result.draws, likelihood=likelihood)
+    weights = np.exp(logs - logsumexp(logs))
+    for name, values in grid.items():
+        function = (lambda v: np.cos(np.radians(2 * v))) if "angle" in name else (lambda v: v)
+        mean = weights @ function(values)
+        deviation = np.sqrt(weights @ (function(values) - mean) ** 2)
+        assert function(result.draws[name]).mean() == pytest.approx(mean, abs=0.12 * deviation)
+        assert function(result.draws[name]).std() == pytest.approx(deviation, rel=0.1)
+    expected = logsumexp(on_a_grid(model, result.draws, True, likelihood)[1])
+    assert result.log_evidence == pytest.approx(expected, abs=0.2)
+
+
+def test_posterior_agrees_with_emcee():
+    """With fewer sources, emcee needs tens of thousands of steps to reach the tails."""
+    model = mock_model(12, np.random.default_rng(2), z_err=0)
+    result, density = lensfold.sample(model, ess=1000, starts=4), lensfold.density(model)
+    walkers = np.transpose([result.parameters[name] for name in density.names])
+    walkers = walkers * (1 + 1e-3 * np.random.default_rng(0).standard_normal((48, len(walkers))))
+    sampler = emcee.EnsembleSampler(
+        *walkers.shape,
+        lambda rows: density.log_likelihood(rows) + density.log_prior(rows),
+        vectorize=True,
+        moves=emcee.moves.DEMove(),
+    )
+    sampler.run_mcmc(emcee.State(walkers, random_state=np.random.MT19937(0).state), 1200)
+    for name, column in zip(density.names, sampler.get_chain(discard=400, flat=True).T, strict=True):
+        assert ks_2samp(column, result.draws[name].ravel()).statistic < 0.07, name
+
+
+def test_a_free_sigma_finds_the_true_error():
+    mock = mock_model(20, np.random.default_rng(1), z_err=0)
+    scale = lensfold.sample(mock.with_catalogue(mock.images.scaled(0.25)), free_sigma=True, starts=4).draws[
+        "sigma_scale"
+    ]
+    assert scale.mean() == pytest.approx(4, rel=0.25)
+    assert scale.std() / scale.mean() == pytest.approx((2 * 72) ** -0.5, rel=0.15)
+
+
+def test_chains_that_cannot_converge_give_no_result(mock, monkeypatch):
+    monkeypatch.setattr(sampling, "_MOST_STEPS", 1)
+    monkeypatch.setattr(sampling, "_MOST_DRAWS", 2)
+    with pytest.raises(ConvergenceError, match=r"did not converge: .* R-hat"):
+        lensfold.sample(mock, starts=1)
+
+
+def test_a_stored_posterior_has_arvizs_layout_and_predicts_the_same(sampled, tmp_path):
+    assert sampled.max_rhat < 1.01
+    assert sampled.min_ess > 400
+    sampled.save(tmp_path)
+    with xarray.open_datatree(tmp_path / "posterior.nc") as tree:
+        assert tree["posterior"]["halo.mass"].dims == tree["sample_stats"]["lp"].dims == ("chain", "draw")
+        np.testing.assert_array_equal(tree["posterior"]["sources.3.z"], sampled.draws["sources.3.z"])
+    stored, direct = (lensfold.predict(result, draws=40).tables["images"] for result in (tmp_path, sampled))
+    np.testing.assert_allclose(stored["magnification"], direct["magnification"], rtol=1e-3)
+
+
+def test_predictions_for_an_isothermal_sphere_follow_its_closed_forms():
+    sphere = {"profile": "isothermal", "sigma": {"start": 1000}, "x": 0, "y": 0, "q": 1, "angle": 0}
+    model = lensfold.load({"redshift": 0.5, "components": {"sphere": sphere}})
+    result = lensfold.sample(lensfold.simulate(model, lensfold.Population(6, sigma=0.2, faintest=0.1)).model)
+    plane = model.lens.plane
+    radii = 4 * np.pi * (result.draws["sphere.sigma"].ravel() / 299792.458) ** 2 * 206264.8 * plane.weight(2)
+    at_three = np.median(radii) * plane.weight(3) / plane.weight(2)
+    targets = {
+        "id": ["outside", "double", "a", "b"],
+        "source": ["", "", "new", "new"],
+        "x": [60, 25, 0, 0],
+        "y": [0, 0, at_three + 4, 4 - at_three],
+        "z": [2, 2, np.nan, np.nan],
+    }
+    found = lensfold.predict(result, targets)
+    rows, other, mass = found.tables["targets"], found.tables["target_counter_images"], found.tables["mass_profile"]
+    for end, share in (("_low", 15.865), ("", 50), ("_high", 84.135)):
+        radius = np.percentile(radii, share)
+        assert rows[f"magnification{end}"][:2] == pytest.approx(1 / (1 - radius / np.array([60, 25])), rel=2e-3)
+        assert rows[f"kappa{end}"][0] == pytest.approx(radius / 120, rel=1e-3)
+        assert found.summary["einstein_radius"][f"radius{end}"] == pytest.approx(radius, rel=2e-3)
+    radius, (counter,) = np.median(radii), other[(other["of"] == "double") & (abs(other["magnification"]) > 0.1)]
+    assert list(rows["multiple"][:2]) == [0, 1]
+    assert counter["x"] == pytest.approx(25 - 2 * radius, abs=0.05)
+    assert counter["delay"] == pytest.approx(plane.delay_days(plane.weight(2)) * 2 * radius * (25 - radius), rel=0.01)
+    assert found.tables["target_redshifts"]["z"][0] == pytest.approx(3, abs=0.05)
+    enclosed = np.pi * radius * mass["radius"].value * plane.critical_density(plane.weight(2))
+    np.testing.assert_allclose(mass["mass"], enclosed, rtol=2e-3)
+
+
+def test_a_target_without_a_redshift_or_a_partner_is_refused(sampled):
+    with pytest.raises(InputError, match="row 1, column 'z'"):
+        lensfold.predict(sampled, {"x": [1.0], "y": [2.0], "z": [np.nan]})
+
+
+def test_a_model_that_was_edited_beside_its_posterior_is_refused(sampled, tmp_path):
+    sampled.save(tmp_path)
+    text = (tmp_path / "best.toml").read_text()
+    (tmp_path / "best.toml").write_text(text + '\n[components.more]\nprofile = "shear"\n')
+    with pytest.raises(InputError, match="disagree on whether more"):
+        lensfold.predict(tmp_path)
