@@ -55,9 +55,7 @@ def main():
     tasks += [(extra, 5, k) for extra in ("two halos", "members") for k in range(2)]
     results = paper_mock.in_processes(partial(run_layout, arguments.o, arguments.realisations), tasks)
     overview = Figure(figsize=(15, 10), layout="constrained")
-    print(
-        "correct | overfitted: constraints, parameters, dof, mean chi2, width, robust width"
-    )
+    print("correct | overfitted: constraints, parameters, dof, mean chi2, width, robust width")
     for number, (task, (truth, overfitted, right, wrong)) in enumerate(zip(tasks, results, strict=True), 1):
         title, cells = "{}, {} sources, layout {}".format(*task), []
         for model, found in ((truth, right), (overfitted.with_catalogue(truth.images), wrong)):

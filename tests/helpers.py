@@ -1,7 +1,11 @@
+import os
+import re
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import lensfold
 from lensfold.cosmology.plane import Plane
@@ -58,3 +62,23 @@ def glafic_lens(folder, *lenses, settings=""):
         f"{settings}\nstartup {len(lenses)} 0 0\n" + "".join(f"lens {x}\n" for x in lenses) + "end_startup\n"
     )
     return lensfold.load(path).lens
+
+
+needs_glafic = pytest.mark.skipif("GLAFIC" not in os.environ, reason="needs the glafic executable in $GLAFIC")
+
+
+def run_glafic(path):
+    """What it prints."""
+    run = subprocess.run([os.environ["GLAFIC"], path.name], cwd=path.parent, capture_output=True, text=True, check=True)
+    return run.stdout + run.stderr
+
+
+def glafic_chi2(path):
+    """Of a file's values as they stand."""
+    path.write_text(path.read_text().replace("optimize", "c2calc"))
+    return float(re.search(r"chi\^2 = (\S+)", run_glafic(path))[1])
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))

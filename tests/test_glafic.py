@@ -1,10 +1,10 @@
 import os
 import re
-import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import glafic_lens, make_lens, rows_of, triples
+from helpers import edit, glafic_chi2, glafic_lens, make_lens, needs_glafic, rows_of, run_glafic, triples
 
 import lensfold
 
@@ -60,11 +60,6 @@ def folder(tmp_path):
     return tmp_path
 
 
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
-
-
 def test_priors_and_flags_are_translated(folder):
     model = lensfold.load(folder / "model.input")
     q, mass = model.parameters["anfw1.q"].prior, model.parameters["anfw1.mass"].prior
@@ -89,15 +84,76 @@ def test_the_files_own_likelihood_is_kept_unless_overridden(folder):
     assert lensfold.evaluate(folder / "model.input").likelihood == "image"
 
 
-@pytest.mark.skipif("GLAFIC" not in os.environ, reason="needs the glafic executable in $GLAFIC")
+DELAYS = ("obs.dat", "0.4 0 0 0 0", "0.4 0 0 900 0"), ("obs.dat", "0.4 0 0 0 0", "0.4 0 20000 500 0")
+FLUXES = ("obs.dat", " 0 0.4 0 0", " 2.5 0.4 0.3 0"), ("obs.dat", " 0 0.4 0 0", " 1 0.4 0.2 0")
+
+
+@needs_glafic
 @pytest.mark.parametrize(
-    "settings", ["", "flag_hodensity 1\nhodensity 300\n", "flag_hodensity 2\nlambda 0.6\nweos -0.9\n"]
+    ("settings", "edits"),
+    [
+        ("", ()),
+        ("flag_hodensity 1\nhodensity 300\n", ()),
+        ("flag_hodensity 2\nlambda 0.6\nweos -0.9\n", ()),
+        ("nfw_users 1\n", [("model.input", "-45 8 0", "-45 35 0")]),
+        ("", [("model.input", "jaffe 0.6", "jaffe 0.3"), ("model.input", "gals 0.6", "gals 1.1")]),
+        ("", [("prior.dat", "4 3 1 3 2.0 0.0", "4 2 1 2 1e-13 5.0\nrelrange lens 1 7 4 7 0.1 2")]),
+        ("hvary 1\n", [("prior.dat", "range point", "gauss hubble 0.74 0.02\nrange point"), *DELAYS]),
+        ("", [("model.input", "c2calc", "mapprior map.dat\nc2calc")]),
+        *((f"chi2_usemag {kind}\n", FLUXES) for kind in (-1, 0, 1)),
+    ],
 )
-def test_chi2_agrees_with_glafic_itself(folder, settings):
-    edit(folder / "model.input", "startup", settings + "startup")
-    run = subprocess.run([os.environ["GLAFIC"], "model.input"], cwd=folder, capture_output=True, text=True, check=True)
-    theirs = float(re.search(r"chi\^2 = (\S+)", run.stdout + run.stderr)[1])
-    assert lensfold.evaluate(folder / "model.input").chi2 == pytest.approx(theirs, rel=5e-3)
+def test_chi2_agrees_with_glafic_itself_and_survives_export(folder, settings, edits):
+    for file, old, new in (("model.input", "startup", settings + "startup"), *edits):
+        edit(folder / file, old, new)
+    (folder / "map.dat").write_text(
+        "".join(f"{k} 3 30 14 0.5 0.1\n" for k in ("kappa", "gamma1", "gamma2", "g1", "g2", "mag"))
+    )
+    lensfold.convert(folder / "model.input", folder / "between.toml")
+    lensfold.convert(folder / "between.toml", folder / "again.input")
+    ours, theirs = lensfold.evaluate(folder / "model.input").chi2, glafic_chi2(folder / "model.input")
+    assert glafic_chi2(folder / "again.input") == pytest.approx(theirs, rel=1e-3)
+    assert ours == pytest.approx(theirs, rel=5e-3)
+
+
+@needs_glafic
+@pytest.mark.parametrize(
+    "lens",
+    [
+        "gnfwpot 0.45 6e14 1 -2 0.1 60 5 0.6",
+        "tnfwpot 0.45 6e14 1 -2 0.1 60 5 0.7",
+        "einpot 0.45 6e14 1 -2 0.1 60 5 0.25",
+        "acnfw 0.45 6e14 1 -2 0.3 60 5 0.1",
+        "hernpot 0.45 5e12 1 -2 0.1 60 3 0",
+        "ahern 0.45 5e12 1 -2 0.4 60 3 0",
+        "serspot 0.45 5e12 1 -2 0.1 60 3 2",
+        "gaupot 0.45 2 1 -2 0.1 60 9 0.7",
+        "crline 0.45 2 1 -2 0 0 0.03 0.6",
+    ],
+)
+def test_lenses_without_reference_values_agree_with_glafic_itself(tmp_path, lens):
+    field, script = glafic_lens(tmp_path, lens).field(9, 4, 3), tmp_path / "lens.input"
+    script.write_text(
+        "outformat_exp 1\nein_usetab 0\ngnfw_usetab 0\n" + script.read_text() + "start_command\ncalcimage 3 9 4\nquit\n"
+    )
+    theirs = dict(re.findall(r"(\w+)\s*=\s*(\S+)", run_glafic(script)))
+    for ours, name in (
+        (field.kappa, "kappa"),
+        (field.gamma1, "gamma_1"),
+        (field.gamma2, "gamma_2"),
+        (9 - field.alpha_x, "x_src"),
+        (4 - field.alpha_y, "y_src"),
+    ):
+        assert ours == pytest.approx(float(theirs[name]), rel=3e-3, abs=2e-5), name
+
+
+@needs_glafic
+@pytest.mark.parametrize("sample", ["point.input", "multilens_point.input"])
+def test_glafics_own_samples_fit_well_and_score_the_same_there(sample, tmp_path):
+    result = lensfold.fit(Path(os.environ["GLAFIC"]).parent / "samples" / sample)
+    assert result.chi2 < result.dof
+    lensfold.convert(result.best_model, tmp_path / "best.input")
+    assert glafic_chi2(tmp_path / "best.input") == pytest.approx(result.chi2, abs=0.2)
 
 
 @pytest.mark.parametrize(("flag", "definition"), [(0, "virial"), (1, "500m"), (2, "500c")])
@@ -110,24 +166,19 @@ def test_mass_definitions_and_h(tmp_path, flag, definition):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("model.input", "anfw", "ein", "line 6: the lens 'ein' is unknown or not supported"),
-        ("model.input", "pert 0.6", "pert 0.7", "line 7: several lens planes"),
+        ("model.input", "anfw", "anwf", "line 6: unknown lens 'anwf'; did you mean 'anfw'"),
+        ("model.input", "lens jaffe", "extend gauss", "line 9: extended sources are not supported"),
         ("model.input", "chi2_splane", "chi2_plane", "line 4: .*did you mean 'chi2_splane'"),
-        ("model.input", "chi2_splane", "hvary", "line 4: hvary: free cosmological parameters"),
         ("model.input", "0.1 0 0.5", "0.1 0 1.5", "line 6: p.5. gives q = -0.5"),
         ("model.input", "6e14", "nan", "line 6: 'nan' is not a finite number"),
         ("model.input", "startup 4", "startup 3", "line 5: the counts do not match"),
-        ("model.input", "0 1 1\n0 1 1\n0 1 1", "0 1 1\n0 0 0\n0 1 1", "line 12: fixed source positions"),
-        ("model.input", "c2calc", "mapprior map.dat", "the command 'mapprior' is not supported"),
         ("model.input", "c2calc", "reset_lens 1 2 3", "the command 'reset_lens' is not supported"),
         ("model.input", "obs.dat", "gone.dat", "gone.dat: cannot be read"),
-        ("obs.dat", "0.4 0 0 0 0", "0.4 0.1 0 0 0", "obs.dat: line 2: fluxes are not supported"),
-        ("obs.dat", "0.4 0 0 0 0", "0.4 0 0 1 0", "obs.dat: line 2: time delays are not supported"),
         ("obs.dat", "0.4 0 0 0 0", "0.0 0 0 0 0", "obs.dat: line 2: the positional error must be positive"),
         ("obs.dat", "\n2 3", "\n2 3 7.5 0", "line 11: source 2 has z = 7.5 in the obs file, line 5"),
         ("obs.dat", "\n2 3", "\n1 3", "obs.dat: line 5: duplicate source 1"),
         ("prior.dat", "0.1 0.8", "0.6 0.8", "prior.dat: line 1: the start .* is outside this range"),
-        ("prior.dat", "2.0 0.0", "2.0 0.5", "prior.dat: line 6: this prior is not supported"),
+        ("prior.dat", "4 3 1 3 2.0", "4 5 1 5 2.0", "prior.dat: line 6: this prior is not supported"),
         ("prior.dat", "range lens 1", "range lens 9", "prior.dat: line 1: the lens's number must be"),
         ("galfile.dat", "0.5 0 0", "-0.5 0 0", "galfile.dat: line 2, column 'luminosity'"),
     ],

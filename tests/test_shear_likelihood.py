@@ -1,5 +1,3 @@
-from lensfold.profiles.base import CENTRE_X
-from lensfold.profiles.registry import PROFILES
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +14,8 @@ from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
 from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
 from lensfold.optics.grid import ConvergenceMap, Grid, convergence_of, shear_of
+from lensfold.profiles.base import CENTRE_X
+from lensfold.profiles.registry import PROFILES
 
 PLANE = Plane(0.5)
 LENS = make_lens(("nfw_potential", {"mass": 2e15, "concentration": 6, "q": 0.8, "angle": 30}))

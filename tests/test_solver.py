@@ -31,6 +31,12 @@ def test_one_halo_agrees_with_glafic(tmp_path):
     )
 
 
+def test_three_planes_agree_with_glafic(tmp_path):
+    main = "anfw 0.6 6e14 0 0 0.5 -45 8 0", "pert 0.6 2 0 0 0.05 60 0 0"
+    lens = glafic_lens(tmp_path, *main, "jaffe 0.25 220 14 9 0.2 30 15 0", "jaffe 1.1 260 -6 -8 0.3 -20 12 0")
+    check_against_glafic(lens, "three_planes")
+
+
 def test_a_real_cluster_agrees_with_glafic(shared):
     check_against_glafic(lensfold.load(shared / "macs0429" / "best.input").lens, "macs0429")
 

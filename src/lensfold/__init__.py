@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lensfold.api.map_result import MapResult
     from lensfold.api.posteriors import SampleResult, density, sample
     from lensfold.api.prediction import PredictionResult, predict
+    from lensfold.api.release import ReleaseResult, release
     from lensfold.api.results import FitResult, JackknifeResult
     from lensfold.api.simulation import CalibrationResult, SimulationResult, calibrate, simulate
     from lensfold.api.strong_lensing import evaluate, fit, jackknife
@@ -46,6 +47,7 @@ __all__ = [
     "Model",
     "Population",
     "PredictionResult",
+    "ReleaseResult",
     "SampleResult",
     "ShearCatalogue",
     "SimulationResult",
@@ -74,6 +76,7 @@ __all__ = [
     "predict",
     "read_convergence",
     "register_profile",
+    "release",
     "sample",
     "shear_table",
     "simulate",
@@ -89,6 +92,7 @@ _HOMES = {
     "api.map_result": ("MapResult",),
     "api.posteriors": ("SampleResult", "density", "sample"),
     "api.prediction": ("PredictionResult", "predict"),
+    "api.release": ("ReleaseResult", "release"),
     "api.results": ("FitResult", "JackknifeResult"),
     "api.simulation": ("CalibrationResult", "SimulationResult", "calibrate", "simulate"),
     "api.strong_lensing": ("evaluate", "fit", "jackknife"),

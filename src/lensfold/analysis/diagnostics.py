@@ -171,5 +171,5 @@ def _shares(best: BestFit, residuals: Floats, measurements: list[Measurement], p
 
 def _barycentre_chi2(matcher: Matcher) -> float:
     """With each source at the mean of its images' back-projections, and no priors: what Lenstool publishes."""
-    offsets = [matcher.barycentre_offsets(s) for s in range(matcher.objective.n_sources)]
+    offsets = [matcher.nearest_barycentre_offsets(s) for s in range(matcher.objective.n_sources)]
     return float(image_costs(matcher.objective, np.hstack(offsets)).sum())

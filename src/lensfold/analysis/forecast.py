@@ -11,7 +11,7 @@ from lensfold.analysis.fitting import BestFit, score_model
 from lensfold.analysis.posterior import Posterior
 from lensfold.analysis.predictions import QUANTITIES, ImageDraws, image_draws, intervals, quantities, source_noise
 from lensfold.data.targets import Targets
-from lensfold.likelihood.matching import Matcher, pair_images
+from lensfold.likelihood.matching import pair_images
 from lensfold.likelihood.objective import MATCH_RADIUS, Objective
 from lensfold.likelihood.positions import LINEAR
 from lensfold.model.model import Model
@@ -99,12 +99,24 @@ def _redshift_table(objective: Objective, redshifts: Floats) -> Columns:
     return {"source": np.array(list(free), str)} | intervals({"z": redshifts[:, [s for _, s in free.values()]]})
 
 
-def _fitted_tables(
-    best: BestFit, points: Floats, noise: Floats, lenses: list[Lens], runner: Runner
-) -> dict[str, Columns]:
-    objective, catalogue, exact = best.objective, best.objective.catalogue, best.exact()
+def image_columns(
+    best: BestFit, points: Floats, scales: Floats, generator: np.random.Generator
+) -> tuple[Columns, ImageDraws, ImageDraws]:
+    """The fitted images' intervals; and the draws behind them, and the one at the best fit."""
+    objective, exact, noise = best.objective, best.exact(), source_noise(best.objective, scales, generator)
     found = image_draws(objective, points, noise, exact.offsets)
     central = image_draws(objective, exact.point[None], 0 * noise[:1], exact.offsets)
+    values = {name: found.values[name] for name in QUANTITIES} | {
+        "delay": found.delays(objective, central.values["time"][0])
+    }
+    return {"probability": np.mean(~np.isnan(found.values["x"]), axis=0)} | intervals(values), found, central
+
+
+def _fitted_tables(
+    best: BestFit, points: Floats, scales: Floats, generator: np.random.Generator, lenses: list[Lens], runner: Runner
+) -> dict[str, Columns]:
+    objective, catalogue = best.objective, best.objective.catalogue
+    columns, found, central = image_columns(best, points, scales, generator)
     times = np.nan_to_num(central.values["time"][0], nan=np.inf)
     first = [own.start + times[own].argmin() for own in catalogue.slices]
 
@@ -112,19 +124,16 @@ def _fitted_tables(
         rays = np.column_stack([draws.values[axis][k, first] for axis in "xy"])
         return _Sources(lens, draws.sources[k], rays, draws.redshifts[k])
 
-    every = sources(central, 0, Matcher(objective, exact.point).lens).images()
+    every = sources(central, 0, objective.coordinates.decode(best.solution.point)[0]).images()
     unseen = [
         np.delete(own, (taken := pair_images(objective, s, own[:2], own[2])[1])[taken >= 0], axis=1)
         for s, own in enumerate(every)
     ]
     draws = [sources(found, k, lenses[k]) for k in _spread(len(points))]
     images = {"id": [i.name for i in catalogue.images], "source": [i.source for i in catalogue.images]}
-    images |= dict(zip("xy", catalogue.positions, strict=True)) | {
-        "probability": np.mean(~np.isnan(found.values["x"]), axis=0)
-    }
+    images |= dict(zip("xy", catalogue.positions, strict=True))
     return {
-        "images": images
-        | intervals({name: found.values[name] for name in QUANTITIES} | {"delay": found.delays(objective, times)}),
+        "images": images | columns | {f"{name}_best": central.values[name][0] for name in QUANTITIES},
         "counter_images": _counter_images([source.name for source in catalogue.sources], unseen, draws, runner)[0],
         "redshifts": _redshift_table(objective, found.redshifts),
     }
@@ -184,9 +193,10 @@ def _target_tables(targets: Targets, lenses: list[Lens], redshifts: Floats, runn
         for own, ray in zip(draws[0].images(), targets.positions.T, strict=True)
     ]
     counter, multiple = _counter_images(targets.ids, others, [draws[1 + k] for k in _spread(len(lenses) - 1)], runner)
+    best = {f"{name}_best": row for name, row in zip(QUANTITIES, values[0], strict=True)}
     named = {"z": redshifts[1:]} | dict(zip(QUANTITIES, np.transpose(values[1:], (1, 0, 2)), strict=True))
     return {
-        "targets": {"id": targets.ids, "x": x, "y": y, "multiple": multiple} | intervals(named),
+        "targets": {"id": targets.ids, "x": x, "y": y, "multiple": multiple} | intervals(named) | best,
         "target_counter_images": counter,
     }
 
@@ -236,11 +246,7 @@ def forecast(
     """Everything that `predict` gives."""
     objective, generator, (points, scales) = best.objective, task_generator(seed, 8), posterior.thinned(draws)
     lens, *lenses = (objective.coordinates.decode(point)[0] for point in (best.solution.point, *points))
-    tables = (
-        _fitted_tables(best, points, source_noise(objective, scales, generator), lenses, runner)
-        if objective.n_sources
-        else {}
-    )
+    tables = _fitted_tables(best, points, scales, generator, lenses, runner) if objective.n_sources else {}
     if targets:
         redshifts, found = _dated(best, points, targets, generator)
         tables |= _target_tables(targets, [lens, *lenses], redshifts, runner) | (

@@ -78,14 +78,20 @@ class Result:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.lines[0]}>"
 
-    def save(self, folder: str | PathLike[str], workers: int | None = None, executor: Executor | None = None) -> None:
+    def save(
+        self,
+        folder: str | PathLike[str],
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool = False,
+    ) -> None:
         """Write the summary, the tables, the report and any other files, wholly or not at all."""
         from lensfold.formats.tables import ecsv_text
         from lensfold.report.page import render
 
         summary, tables, origin = self.summary, self.tables, self.origin
         files = {f"{name}.ecsv": ecsv_text(table) for name, table in tables.items()}
-        with running(workers, executor) as runner:
+        with running(workers, executor, progress) as runner:
             template, parts = self._page(runner)
             files["report.html"] = render(
                 template, origin.command, origin.path, summary=summary, sections=self._sections(tables), **parts

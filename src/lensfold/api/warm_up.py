@@ -21,6 +21,8 @@ from lensfold.likelihood.posterior import PosteriorDensity
 from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
 from lensfold.model.model import Model
+from lensfold.optics.grid import Grid
+from lensfold.optics.tiling import Tiling
 from lensfold.profiles.registry import PROFILES
 from lensfold.profiles.tile import SIGNATURE
 from lensfold.runtime.compilation import callback, on_compile
@@ -53,7 +55,9 @@ def warm_up_strong_lensing() -> None:
     """Run a toy model through every compiled function of a fit."""
     with _announcing("strong-lensing"):
         best = _toy()
-        best.objective.coordinates.decode(best.solution.point)[0].images(1.0, 0.0, 2.0)
+        lens = best.objective.coordinates.decode(best.solution.point)[0]
+        lens.images(1.0, 0.0, 2.0)
+        lens.maps(Tiling.of((1, 1), Grid(0, 0, 1, (1, 1)).locate), np.ones(1))
 
 
 @cache

@@ -90,6 +90,6 @@ class Run:
             if "executor" in signature(function).parameters:
                 options |= {"workers": self.workers, "executor": executor, "progress": True}
             result = function(*arguments, seed=self.seed, **options)
-            result.save(folder, self.workers)
+            result.save(folder, self.workers, executor, progress=True)
         typer.echo("\n".join(result.lines))
         typer.echo(f"\nReport: {folder / 'report.html'} ({result.seconds:.2f} s of computation)")

@@ -1,7 +1,8 @@
 """Maps as FITS images with world coordinates."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -21,14 +22,18 @@ from lensfold.runtime.files import reading
 from lensfold.runtime.version import __version__
 
 
-def _world(grid: Grid, frame: Frame | None) -> dict[str, Any]:
+def world_cards(grid: Grid, frame: Frame | None) -> dict[str, Any]:
     """RA and Dec if the frame is known, and otherwise the offsets themselves."""
     origin = (grid.shape[1] + 1) / 2 - grid.x / grid.pixel, (grid.shape[0] + 1) / 2 - grid.y / grid.pixel
-    if frame:
+    if frame and frame.flat:  # a plate carree is linear only about the equator
+        step = -grid.pixel / 3600 / np.cos(np.radians(frame.dec))
+        axes = ("RA---CAR", "deg", frame.ra, step), ("DEC--CAR", "deg", 0.0, grid.pixel / 3600)
+        origin = origin[0], origin[1] - frame.dec * 3600 / grid.pixel
+    elif frame:
         axes = ("RA---TAN", "deg", frame.ra, -grid.pixel / 3600), ("DEC--TAN", "deg", frame.dec, grid.pixel / 3600)
     else:
         axes = ("XOFFSET", "arcsec", 0.0, grid.pixel), ("YOFFSET", "arcsec", 0.0, grid.pixel)
-    cards: dict[str, Any] = {"RADESYS": "ICRS", "LONPOLE": 180.0} if frame else {}
+    cards: dict[str, Any] = {"RADESYS": "ICRS", "LONPOLE": 0.0 if frame.flat else 180.0} if frame else {}
     for number, (axis, reference) in enumerate(zip(axes, origin, strict=True), 1):
         cards |= {
             f"{key}{number}": value
@@ -37,10 +42,10 @@ def _world(grid: Grid, frame: Frame | None) -> dict[str, Any]:
     return cards
 
 
-def fits_image(values: Floats, grid: Grid, frame: Frame | None, cards: Mapping[str, Any]) -> bytes:
+def fits_image(values: Floats, cards: Mapping[str, Any]) -> bytes:
     """A map, or a stack of maps, as the bytes of a FITS file."""
     image, content = fits.PrimaryHDU(values.astype(np.float32, copy=False)), BytesIO()
-    image.header.update(_world(grid, frame) | {"CREATOR": f"lensfold {__version__}", **cards})
+    image.header.update({**cards, "CREATOR": f"lensfold {__version__}"})
     image.writeto(content)
     return content.getvalue()
 
@@ -67,24 +72,31 @@ def map_files(found: MassMap, method: str) -> dict[str, bytes]:
     }
     if isinstance(found, KaiserSquiresMap):
         images["b_mode"] = found.b_mode, ""
-    frame = found.data.catalogue.frame
-    return {
-        f"{name}.fits": fits_image(values, found.grid, frame, cards | {"BUNIT": unit})
-        for name, (values, unit) in images.items()
-    }
+    cards = world_cards(found.grid, found.data.catalogue.frame) | cards
+    return {f"{name}.fits": fits_image(values, cards | {"BUNIT": unit}) for name, (values, unit) in images.items()}
 
 
-def read_convergence(path: str | PathLike[str], scale: float = 1.0) -> ConvergenceMap:
-    """A FITS image with square pixels and north up, times `scale`. Its middle becomes the origin."""
+@contextmanager
+def open_image(path: Path) -> Iterator[tuple[Any, Any]]:
+    """A FITS file's first two-dimensional image, and its WCS."""
     from astropy.wcs import WCS, FITSFixedWarning
 
-    path = Path(path)
     with reading(path), fits.open(path) as images:
         image = next((hdu for hdu in images if hdu.is_image and hdu.header.get("NAXIS") == 2), None)
         if image is None:
             raise InputError("holds no two-dimensional image", path)
-        with warnings.catch_warnings(action="ignore", category=FITSFixedWarning):  # about outdated keywords
-            kappa, world = floats(image.data), WCS(image.header, fix=False)
+        try:
+            with warnings.catch_warnings(action="ignore", category=FITSFixedWarning):  # about outdated keywords
+                world = WCS(image.header, images, naxis=2)
+        except (ValueError, KeyError) as error:
+            raise InputError(f"has a WCS that cannot be read ({error})", path) from None
+        yield image, world
+
+
+def read_convergence(path: str | PathLike[str], scale: float = 1.0) -> ConvergenceMap:
+    """A FITS image with square pixels and north up, times `scale`. Its middle becomes the origin."""
+    with open_image(path := Path(path)) as (image, world):
+        kappa = floats(image.data)
     if not np.isfinite(kappa).all():
         raise InputError("has pixels that are not finite numbers", path)
     if not (world.has_celestial or all(unit == "arcsec" for unit in world.wcs.cunit)):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lensfold.runtime.errors import InputError
-from lensfold.runtime.files import replace_files
+from lensfold.runtime.files import Content, replace_files
 from lensfold.runtime.version import __version__
 
 FORMAT_VERSION = 1
@@ -89,7 +89,7 @@ def _plain(value: Any) -> Any:
 
 
 def write_result(
-    folder: Path, summary: Mapping[str, Any], files: Mapping[str, str | bytes], inputs: Collection[Path]
+    folder: Path, summary: Mapping[str, Any], files: Mapping[str, Content], inputs: Collection[Path]
 ) -> None:
     """Replace the result in a folder, wholly or not at all."""
     earlier = check_folder(folder, files, inputs)

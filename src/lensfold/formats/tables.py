@@ -26,7 +26,7 @@ def make_table(columns: Mapping[str, Any], frame: Frame | None = None, **units: 
     """With the usual units, or those given, and with RA and Dec beside x and y if the frame is known."""
     if frame and "x" in columns:
         columns = {**columns, **dict(zip(("ra", "dec"), frame.sky(columns["x"], columns["y"]), strict=True))}
-    stems = {name: re.sub("^halo_|_(low|high)(95)?$", "", name) for name in columns}
+    stems = {name: re.sub("^halo_|_(low|high|best)(95)?$", "", name) for name in columns}
     known = _UNITS | units
     return Table(dict(columns), units={name: known[stem] for name, stem in stems.items() if stem in known})
 

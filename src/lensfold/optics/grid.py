@@ -40,8 +40,17 @@ class Grid:
     @property
     def centres(self) -> Floats:
         """Maps of x and y."""
-        along_y, along_x = (self.pixel * (np.arange(side) - (side - 1) / 2) for side in self.shape)
-        return np.array(np.meshgrid(self.x + along_x, self.y + along_y))
+        row, column = np.indices(self.shape, np.float64)
+        return self.locate(column, row)
+
+    def locate(self, column: Floats, row: Floats) -> Floats:
+        """x and y of these places among the pixels."""
+        return np.array(
+            [
+                self.x + self.pixel * (column - (self.shape[1] - 1) / 2),
+                self.y + self.pixel * (row - (self.shape[0] - 1) / 2),
+            ]
+        )
 
     def padded(self, extra: int) -> "Grid":
         """With this many more pixels along each side."""

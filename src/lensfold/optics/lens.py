@@ -1,8 +1,8 @@
 """A lens with definite parameters, and what it does to light."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from lensfold.optics.fields import PackedLens, empty_tile
 from lensfold.optics.mesh import BASE_NODES
 from lensfold.optics.rays import empty_trace, fill_field
 from lensfold.optics.solver import ImageFinder
+from lensfold.optics.tiling import Maps, Tiling
 from lensfold.profiles.base import Profile
+from lensfold.profiles.members import MEMBERS, separate_galaxies
 from lensfold.runtime.arrays import Floats, Integers, floats
 from lensfold.runtime.errors import InputError
 from lensfold.runtime.executor import SERIAL, Runner
@@ -147,8 +149,9 @@ class Lens:
     def packed(self) -> PackedLens:
         """A private copy for compiled code."""
         order, planes = self.order, self.planes
+        addresses = {key: profile.addresses for key, profile in {id(p): p for p in self.profiles}.items()}
         return PackedLens(
-            np.array([self.profiles[k].addresses for k in order], dtype=np.int64).reshape(-1, 2),
+            np.array([addresses[id(self.profiles[k])] for k in order.tolist()], dtype=np.int64).reshape(-1, 2),
             self.bounds[order[:, None] + (0, 1)],
             self.values.copy(),
             empty_tile(),
@@ -208,6 +211,41 @@ class Lens:
         """Deflection, Hessian and, if asked for, potential and time. A source in front of the lens feels none."""
         return self.traced_field(x, y, self.weights(z_source), potential, runner)
 
+    @cached_property
+    def _atoms(self) -> tuple["Lens", Floats]:
+        """With each member as a component of its own; and rows of their x, y and the ratio of their finest scales."""
+        blocks, places = [], []
+        for k, profile in enumerate(self.profiles):
+            values = self.block(k)
+            if profile.name == MEMBERS.name:
+                rows, own = separate_galaxies(values)
+            else:
+                named = dict(zip((parameter.name for parameter in profile.parameters), values, strict=False))
+                finest = named.get("q", 2 / max(values[-1], 2) if "order" in profile.options else 1.0)
+                rows, own = values[None], np.array([[named["x"]], [named["y"]], [finest]])
+            blocks += [(profile, self.plane.redshift, row) for row in rows]
+            places.append(own)
+        return self.of_blocks(self.plane.cosmology, blocks), np.hstack(places)
+
+    def maps(self, tiling: Tiling, weights: Floats, potential: bool = False, runner: Runner = SERIAL) -> Field:
+        """`traced_field` in single precision on an image. One plane is interpolated, to about one part in 10^5."""
+        maps, done = np.empty((6 if potential or len(weights) > 1 else 5, *tiling.shape), np.float32), 0
+        for strip in runner.stream(
+            partial(self._strip, tiling, weights, len(maps)), range(len(tiling.nodes)), ahead=16
+        ):
+            maps[:, done : done + strip.shape[1]], done = strip, done + strip.shape[1]
+        rows: list[Any] = list(maps)
+        if len(weights) == 1:
+            rows.insert(5, np.broadcast_to(np.float32(0), tiling.shape))  # the rotation
+        return Field(*rows)
+
+    def _strip(self, tiling: Tiling, weights: Floats, rows: int, strip: int) -> Maps:
+        if len(weights) > 1:
+            x, y = tiling.strip_points(strip)
+            return np.array(astuple(self.traced_field(x, y, weights))[:6], np.float32)
+        atoms, places = self._atoms
+        return tiling.strip_field(strip, atoms.packed(), places, rows) * np.float32(weights[0])
+
     def mean_convergence(self, x: float, y: float, radii: ArrayLike, weights: Floats) -> Floats:
         """Within circles about a point, exactly, from the deflection around each."""
         edges = x + 1j * y + np.multiply.outer(radii, _CIRCLE)
@@ -252,7 +290,9 @@ class Lens:
             x, y = finder.enclosing_mesh(floats([*finder.centre, *weights])).points[:, :BASE_NODES]
             extent = x[0], x[-1], y[0], y[-1]
         x, y = np.meshgrid(np.linspace(*extent[:2], pixels), np.linspace(*extent[2:], pixels))
-        determinant = self.traced_field(x, y, weights, runner=runner).determinant
+        origin, step = np.array([x[0, 0], y[0, 0]]), np.array([x[0, 1] - x[0, 0], y[1, 0] - y[0, 0]])
+        tiling = Tiling.of(x.shape, lambda *at: np.array([origin[k] + step[k] * at[k] for k in range(2)]))
+        determinant = self.maps(tiling, weights, runner=runner).determinant
         curves = []
         for line in contour_generator(x, y, determinant, line_type="Separate").lines(0.0):
             curve = floats(np.transpose(line))  # type: ignore[arg-type]

@@ -47,7 +47,7 @@ _SIZES = {
     DISPERSION: (SIGMA,),
 }
 _SCALES = {TOTAL_MASS: (EINSTEIN_AREA,), CENTRAL_KAPPA: (INVERSE_WEIGHT,), EINSTEIN_RING: (INVERSE_WEIGHT,)}
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 _ROUND = 200.0  # the b at which the integral ends
 _DENSITY = -1  # in place of the kind of a potential's radius
 _ROW = SCRATCH[0]

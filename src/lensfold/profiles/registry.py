@@ -54,6 +54,8 @@ def register_profile(
             Parameter(key, "", (low, high), (low, high), (low + high) / 2),
             min(2 * low - high, 0) * (low <= 0),
         )
-    profiles = Radial(name, CENTRAL_KAPPA if convergence else HALO, convergence and law, density and law, parameter, pivot).profiles()
+    profiles = Radial(
+        name, CENTRAL_KAPPA if convergence else HALO, convergence and law, density and law, parameter, pivot
+    ).profiles()
     _ = profiles[0].addresses  # refuses a function that is no mass distribution
     PROFILES.update({profile.name: profile for profile in profiles})

@@ -13,6 +13,7 @@ Quantity = Literal["kappa", "gamma1", "gamma2", "g1", "g2", "magnification"]
 DEFAULT_STARTS = 32
 DEFAULT_CHAINS, DEFAULT_ESS = 4, 400
 DEFAULT_DRAWS = 1000
+DEFAULT_ENSEMBLE, RELEASE_PIXELS, RELEASE_REDSHIFTS = 100, 800, (1.0, 2.0, 4.0, 9.0)
 DEFAULT_REALISATIONS, DEFAULT_POSTERIORS = 100, 4
 
 Method = Literal["halos", "maxent", "ks"]

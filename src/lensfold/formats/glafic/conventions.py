@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lensfold.formats.translation import Unit
+from lensfold.model.model import Model
 
 OPTIONS = ("z_source", "order")  # among the units' names
 SOURCE = Unit("z"), Unit("x"), Unit("y")
@@ -71,3 +72,10 @@ LENSES = {
     "mpole": Translation("multipole", (_FIDUCIAL, *_CENTRE, Unit("amplitude"), _ANGLE, Unit("order"), Unit("slope"))),
     "gals": Translation("members", (_SIGMA, None, None, None, None, Unit("truncation"), Unit("truncation_exponent"))),
 }
+
+
+def turned_fold_notes(model: Model) -> tuple[str, ...]:
+    """A remark on the one lens that glafic computes otherwise than its manual says."""
+    angles = [f"{name}.angle" for name, component in model.spec.components.items() if component.profile == "fold"]
+    note = "glafic 2.1.15 does not turn a crline's deflection with its angle, as its manual and lensfold do."
+    return (note,) * any(model.varies(name) or model.parameters[name].prior.start for name in angles)

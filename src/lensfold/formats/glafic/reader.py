@@ -1,13 +1,14 @@
 """A glafic input file, with its obs, prior and galaxy files, as a model."""
 
-from itertools import chain
 import math
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from statistics import mode
 
 from lensfold.data.images import NO_IMAGES, ImageCatalogue
 from lensfold.formats.glafic.catalogues import read_galaxies, read_map_priors, read_observations
-from lensfold.formats.glafic.conventions import BRIGHTNESS, COSMOLOGY, LENSES, OPTIONS, SOURCE
+from lensfold.formats.glafic.conventions import BRIGHTNESS, COSMOLOGY, LENSES, OPTIONS, SOURCE, turned_fold_notes
 from lensfold.formats.glafic.priors import Slot, Slots, apply_prior
 from lensfold.formats.glafic.script import Entry, Script, read_script
 from lensfold.formats.lines import content_lines
@@ -61,7 +62,8 @@ def read_glafic(path: Path, images: Path | None = None, sigma: float | None = No
                 path.parent / (script.settings["galfile"].word(1) if "galfile" in script.settings else "galfile.dat")
             )
             members[name] = read_galaxies(files[-1])
-    return Model.assemble(validate(ModelSpec, table, path), catalogue, members, path, {f: file_hash(f) for f in files})
+    model = Model.assemble(validate(ModelSpec, table, path), catalogue, members, path, {f: file_hash(f) for f in files})
+    return replace(model, notes=turned_fold_notes(model))
 
 
 def _entry(unit: Unit, number: float, free: float, valid: tuple[float, float] | None = None) -> tuple[Unit, Table]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lensfold.cosmology.plane import parse_mass_definition
 from lensfold.formats.export import Export, Number, Piece
-from lensfold.formats.glafic.conventions import BRIGHTNESS, COSMOLOGY, LENSES, OPTIONS, SOURCE
+from lensfold.formats.glafic.conventions import BRIGHTNESS, COSMOLOGY, LENSES, OPTIONS, SOURCE, turned_fold_notes
 from lensfold.formats.lines import text_of
 from lensfold.formats.translation import Unit
 from lensfold.model.parameters import ModelParameter
@@ -157,6 +157,7 @@ def glafic_files(export: Export, name: str) -> dict[str, str]:
     """By file name, with the input file first."""
     writer, model, stem = _Writer(export), export.model, "_".join(name.rpartition(".")[0].split())
     pieces, files = writer.pieces(), {}
+    export.notes += turned_fold_notes(model)
     halos = [piece for piece in pieces if "mass_definition" in piece.profile.options]
     if len(definitions := {parse_mass_definition(piece.options["mass_definition"]) for piece in halos} or {0.0}) > 1:
         raise export.refusal("halos with different mass definitions")

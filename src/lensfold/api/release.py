@@ -1,0 +1,257 @@
+"""Maps, regions and tables for publication."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lensfold.analysis.diagnostics import Fit, describe
+from lensfold.analysis.fitting import score_model
+from lensfold.analysis.forecast import Columns, image_columns
+from lensfold.analysis.predictions import intervals
+from lensfold.api.common import working
+from lensfold.api.posteriors import ResultLike, Stored
+from lensfold.api.results import Origin, Result
+from lensfold.api.warm_up import warm_up_sampling
+from lensfold.cosmology.distances import MAX_REDSHIFT
+from lensfold.data.sheet import MAX_OFFSET
+from lensfold.model.model import Model
+from lensfold.optics.grid import Grid
+from lensfold.optics.lens import CriticalCurve, Field, Lens
+from lensfold.optics.tiling import Tiling
+from lensfold.runtime.arrays import Floats
+from lensfold.runtime.defaults import DEFAULT_DRAWS, DEFAULT_ENSEMBLE, RELEASE_PIXELS, RELEASE_REDSHIFTS
+from lensfold.runtime.errors import InputError, check_range
+from lensfold.runtime.executor import SERIAL, Runner, task_generator
+from lensfold.runtime.files import file_hash
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+    from lensfold.report.page import Section
+
+MAX_PIXELS = 12000  # along a side
+MAX_ENSEMBLE = 1000
+_PICTURE = 700  # pixels
+
+
+@dataclass(frozen=True)
+class _Sheets:
+    """The maps of any lens on one image."""
+
+    tiling: Tiling
+    cards: dict[str, Any]
+    redshifts: tuple[float, ...]
+    z_lens: float
+
+    def files(self, lens: Lens, fields: Mapping[float | None, Field]) -> dict[str, Callable[[], bytes]]:
+        from lensfold.formats.release_maps import field_files, lens_cards, magnification_file
+
+        files, cards = dict[str, Callable[[], bytes]](), self.cards | lens_cards(lens, self.z_lens)
+        for z, field in fields.items():
+            files |= field_files(field, z, cards)
+            for own in [z] if z else self.redshifts:
+                files |= magnification_file(field, 1.0 if z else float(lens.plane.weight(own)), own, cards)
+        return files
+
+    def fields(self, lens: Lens, potential: bool, runner: Runner) -> dict[float | None, Field]:
+        if len(lens.planes) == 1:
+            return {None: lens.maps(self.tiling, np.ones(1), potential, runner)}
+        return {z: lens.maps(self.tiling, lens.weights(z), runner=runner) for z in self.redshifts}
+
+    def draw(self, names: Sequence[str], lens: Lens) -> list[bytes]:
+        files = self.files(lens, self.fields(lens, False, SERIAL))
+        return [files[name]() for name in names]
+
+
+@dataclass(frozen=True, repr=False)
+class ReleaseResult(Result):
+    """`fields` holds the best fit's maps: under None for D_ls/D_s = 1 or, with several planes, by source redshift.
+
+    The maps of the posterior draws in `ensemble` are made as `save` writes them.
+    """
+
+    origin: Origin
+    fit: Fit
+    fields: dict[float | None, Field]
+    curves: dict[float, list[CriticalCurve]]
+    ensemble: list[Lens]
+    _sheets: _Sheets
+    _columns: dict[str, Columns]
+    _view: Grid
+    _background: Floats | None
+
+    @cached_property
+    def tables(self) -> dict[str, "Table"]:
+        """Astropy tables, by the names of their ECSV files."""
+        from lensfold.formats.tables import fit_tables, make_table
+
+        best, (images, parameters) = (
+            fit_tables(self.fit),
+            (self._columns.get(name, {}) for name in ("images", "parameters")),
+        )
+        redshifts = {source.source: source.z for source in self.fit.sources}
+        observed = {name: best["residuals"][name].data for name in ("id", "source", "x", "y", "dx", "dy")}
+        observed |= {"z": np.array([redshifts[image.source] for image in self.fit.images], float)}
+        observed |= {name + "_best" * bool(images): best["residuals"][name].data for name in ("magnification", "delay")}
+        stated = {
+            name + "_best" * (bool(parameters) and name == "value"): column.data
+            for name, column in best["parameters"].items()
+        }
+        return {
+            "parameters": make_table(stated | parameters),
+            "images": make_table(observed | images, self.fit.model.frame),
+        }
+
+    @property
+    def lines(self) -> list[str]:
+        """The findings, as the command prints them."""
+        (rows, columns), redshifts = self._sheets.tiling.shape, ", ".join(f"{z:g}" for z in self._sheets.redshifts)
+        scaling = "for D_ls/D_s = 1, with magnifications at" if None in self.fields else "of several planes, for"
+        lines = [
+            f"Maps of {columns} x {rows} pixels {scaling} z = {redshifts}.",
+            f"{len(self.ensemble)} posterior maps." if self.ensemble else "No posterior maps; --ensemble N adds them.",
+        ]
+        unplaced = "The model has no centre, so the maps are in arcsec and there are no DS9 regions."
+        return lines + [unplaced] * (not self.fit.model.frame)
+
+    def _figures(self) -> dict[str, Any]:
+        sheets = self._sheets
+        return {
+            "chi2": self.fit.chi2,
+            "shape": sheets.tiling.shape,
+            "redshifts": sheets.redshifts,
+            "ensemble": len(self.ensemble),
+        }
+
+    def _sections(self, tables: dict[str, "Table"]) -> list["Section"]:
+        from lensfold.report.page import Section, text_columns
+        from lensfold.report.release_plots import release_figure
+
+        figure = release_figure(self.fit, self.curves, self._view, self._background)
+        return [
+            Section("The model", "The best fit's critical curves, with the observed images.", figure),
+            Section("Parameters", table=text_columns(tables["parameters"], ("name", "value", "unit", "status"))),
+            Section("Images", table=text_columns(tables["images"], ("id", "z", "dx", "dy", "magnification", "delay"))),
+        ]
+
+    def _files(self, runner: Runner) -> Mapping[str, Any]:
+        from lensfold.formats.latex import latex_text
+
+        place = {"ra": ".6f", "dec": ".6f"} if self.fit.model.frame else {"x": ".2f", "y": ".2f"}
+        maps = self._sheets.files(self.fit.lens, self.fields)
+        texts = {
+            "parameters.tex": latex_text(
+                self.tables["parameters"], {"name": "", "value": ".4g", "unit": "", "status": ""}
+            ),
+            "images.tex": latex_text(
+                self.tables["images"], {"id": "", **place, "z": ".3f", "magnification": ".2f", "delay": ".1f"}
+            ),
+        }
+        names = ["kappa.fits", "gamma.fits"] if None in self.fields else [name for name in maps if "magnif" in name]
+        draws = runner.stream(partial(self._sheets.draw, names), self.ensemble, "Posterior maps", ahead=3)
+        following = partial(next, (content for draw in draws for content in draw))
+        drawn = {f"map{k:03}_{name}": following for k in range(len(self.ensemble)) for name in names}
+        return {**texts, **self._regions(), **maps, **drawn}
+
+    def _regions(self) -> dict[str, str]:
+        from lensfold.formats.ds9 import curve_regions, image_regions, member_regions
+        from lensfold.formats.release_maps import redshift_tag
+
+        if not (frame := self.fit.model.frame):
+            return {}
+        files = {"images.reg": image_regions(self.fit, frame)}
+        if members := list(self.fit.model.members.values()):
+            files["members.reg"] = member_regions(np.hstack(members), frame)
+        for z, curves in self.curves.items():
+            closed = [bool((c.curve[:, 0] == c.curve[:, -1]).all()) for c in curves]
+            files[f"{redshift_tag(z)}-critical.reg"] = curve_regions([c.curve for c in curves], closed, frame, "red")
+            files[f"{redshift_tag(z)}-caustics.reg"] = curve_regions(
+                [c.caustic for c in curves], closed, frame, "yellow"
+            )
+        return files
+
+
+def _default_extent(model: Model) -> tuple[float, float, float, float]:
+    """Twice the span of the images, or that of the shapes, or else a square around the cusps."""
+    if not model.catalogue.images and model.shear is not None:
+        return model.shear.extent
+    places = (
+        model.catalogue.positions
+        if model.catalogue.images
+        else np.append(model.lens.cusps[:, :2].T, [[60, -60]] * 2, 1)
+    )
+    (x, y), half = (places.min(axis=1) + places.max(axis=1)) / 2, float(np.ptp(places, axis=1).max()) or 1.0
+    return x - half, x + half, y - half, y + half
+
+
+def release(
+    result: ResultLike,
+    *,
+    redshifts: Sequence[float] | None = None,
+    pixels: int | None = None,
+    extent: tuple[float, float, float, float] | None = None,
+    like: str | PathLike[str] | None = None,
+    background: str | PathLike[str] | None = None,
+    ensemble: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> ReleaseResult:
+    """The maps, regions and tables of a result.
+
+    Maps have `pixels` along the longer side of `extent` (x from, x to, y from, y to), or the pixels of the FITS image
+    `like`. The report shows the FITS image `background`. `ensemble` posterior maps are added: by default 100 if the
+    result has a posterior. One that has none is sampled first.
+    """
+    from lensfold.formats.fits_maps import world_cards
+    from lensfold.formats.sky_images import image_pixels, resampled
+
+    stored = Stored.open(result)
+    model, z_lens = stored.model, stored.model.lens.plane.redshift
+    redshifts = tuple(dict.fromkeys(redshifts or [z for z in RELEASE_REDSHIFTS if z > 1.01 * z_lens] or [2 * z_lens]))
+    for z in redshifts:
+        check_range("a source's redshift", z, 1.001 * z_lens, MAX_REDSHIFT)
+    check_range("the number of redshifts", len(redshifts), 1, 50)
+    ensemble = DEFAULT_ENSEMBLE * bool(stored.draws) if ensemble is None else ensemble
+    check_range("ensemble", ensemble, 0, MAX_ENSEMBLE)
+    if like and (extent or pixels):
+        raise InputError("`like` sets the pixels and the extent, so they cannot be given too")
+    if like:
+        tiling, cards = image_pixels(Path(like), model.frame, MAX_PIXELS**2)
+        (left, bottom), (right, top) = tiling.nodes.min(axis=(0, 1, 3, 4)), tiling.nodes.max(axis=(0, 1, 3, 4))
+    else:
+        (left, right, bottom, top), pixels = (
+            extent or _default_extent(model),
+            RELEASE_PIXELS if pixels is None else pixels,
+        )
+        check_range("pixels", pixels, 2, MAX_PIXELS)
+        if not (-MAX_OFFSET < left < right < MAX_OFFSET and -MAX_OFFSET < bottom < top < MAX_OFFSET):
+            raise InputError("the extent must go from low to high in x and in y, within 10 degrees of the centre")
+        grid = Grid.covering((left, right, bottom, top), pixels)
+        tiling, cards = Tiling.of(grid.shape, grid.locate), world_cards(grid, model.frame)
+    view = Grid.covering((left, right, bottom, top), _PICTURE)
+    picture = resampled(Path(background), model.frame, view) if background else None
+    model = replace(model, inputs={**model.inputs, **{Path(f): file_hash(Path(f)) for f in (like, background) if f}})
+    if ensemble and not stored.draws:
+        warm_up_sampling()
+    with working("release", [model], list(stored.draws.values()), seed, workers, executor, progress) as job:
+        best, posterior = (
+            stored.posterior(job) if ensemble or stored.draws else (score_model(model, model.spec.likelihood), None)
+        )
+        fit, sheets, columns, lenses = describe(best), _Sheets(tiling, cards, redshifts, model.spec.redshift), {}, []
+        if posterior:
+            lenses = [best.objective.coordinates.decode(point)[0] for point in posterior.thinned(ensemble)[0]]
+            points, scales = posterior.thinned(DEFAULT_DRAWS)
+            values = best.objective.coordinates.named(points, best.solution.point)[0]
+            columns = {"parameters": intervals({"value": np.transpose(list(values.values()))})}
+            columns |= {"images": image_columns(best, points, scales, task_generator(seed, 8))[0]} if fit.images else {}
+        curves = {z: fit.lens.critical_curves(z, view.extent, runner=job.runner) for z in redshifts}
+        fields = sheets.fields(fit.lens, True, job.runner)
+        return ReleaseResult(job.origin, fit, fields, curves, lenses, sheets, columns, view, picture)
