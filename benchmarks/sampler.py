@@ -3,7 +3,8 @@
 GLAFIC=/path/to/glafic python benchmarks/sampler.py [--seconds 100] [macs0429 smacs0723-glafic]
 
 lensfold's time includes its fit and its tuning. The others start in the posterior, glafic with steps tuned on it, and
-run for a fixed time. Their chains are then too short to show their slowest correlations, which favours them.
+run for a fixed time. emcee's count comes from how much less its walkers' means scatter than the draws do, without
+the draws that it was given to start from. glafic's chain is too short to show its slowest correlations, which favours it.
 """
 
 import argparse
@@ -39,8 +40,9 @@ def emcee_rate(path, draws, seconds):
     for _ in sampler.sample(walkers, iterations=10**5, store=True, thin_by=10, skip_initial_state_check=True):
         if (spent := time.perf_counter() - began) > seconds:
             break
-    times = sampler.get_autocorr_time(tol=0)
-    return len(walkers) * sampler.iteration / times.max() / spent, sampler.iteration / times.max()
+    chain = sampler.get_chain()[..., ~angles]
+    gained = (chain.var(axis=(0, 1)) / chain.mean(axis=0).var(axis=0) - 1).min()
+    return len(walkers) * gained / spent, gained
 
 
 def glafic_steps(text, model, draws):
@@ -50,7 +52,7 @@ def glafic_steps(text, model, draws):
         for slot in LENSES[lens].slots:
             if slot and f"{lens}{number}.{slot.name}" in draws:
                 names.append(f"{lens}{number}.{slot.name}")
-                scales.append(model.lens.plane.cosmology.H0 / 100 if slot.kind == "mass" else 1)
+                scales.append(model.lens.plane.cosmology.H0 / 100 if slot.name == "mass" else 1)
     names += [name for name in draws if name.startswith("sources.")]
     values = np.array([draws[name].ravel() for name in names])
     widths = values.std(axis=1) / np.sqrt(np.diag(np.linalg.inv(np.corrcoef(values))))
@@ -97,7 +99,7 @@ def compare(name, seconds):
         flush=True,
     )
     theirs, lengths = emcee_rate(path, draws, seconds)
-    print(f"  emcee {theirs:.2f} a second, over {lengths:.0f} correlation times: {rate / theirs:.0f}x", flush=True)
+    print(f"  emcee {theirs:.2f} a second, {lengths:.2f} for each walker: {rate / theirs:.0f}x", flush=True)
     theirs, ess, acceptance = glafic_rate(path.parent, draws, seconds)
     print(
         f"  glafic {theirs:.4f} a second ({ess:.1f} in all, acceptance {acceptance:.2f}): {rate / theirs:.0f}x",

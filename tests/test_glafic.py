@@ -141,8 +141,8 @@ def test_lenses_without_reference_values_agree_with_glafic_itself(tmp_path, lens
         (field.kappa, "kappa"),
         (field.gamma1, "gamma_1"),
         (field.gamma2, "gamma_2"),
-        (9 - field.alpha_x, "x_src"),
-        (4 - field.alpha_y, "y_src"),
+        (field.alpha_x, "alpha_x"),
+        (field.alpha_y, "alpha_y"),
     ):
         assert ours == pytest.approx(float(theirs[name]), rel=3e-3, abs=2e-5), name
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lensfold.api.common import load
     from lensfold.api.comparison import ComparisonResult, compare
     from lensfold.api.conversion import convert
+    from lensfold.api.growth import GrowthResult, grow
     from lensfold.api.map_result import MapResult
     from lensfold.api.posteriors import SampleResult, density, sample
     from lensfold.api.prediction import PredictionResult, predict
@@ -39,6 +40,7 @@ __all__ = [
     "ComparisonResult",
     "ConvergenceError",
     "FitResult",
+    "GrowthResult",
     "InputError",
     "JackknifeResult",
     "Lens",
@@ -60,6 +62,7 @@ __all__ = [
     "draw_sources",
     "evaluate",
     "fit",
+    "grow",
     "jackknife",
     "load",
     "load_shear",
@@ -89,6 +92,7 @@ _HOMES = {
     "api.common": ("load",),
     "api.comparison": ("ComparisonResult", "compare"),
     "api.conversion": ("convert",),
+    "api.growth": ("GrowthResult", "grow"),
     "api.map_result": ("MapResult",),
     "api.posteriors": ("SampleResult", "density", "sample"),
     "api.prediction": ("PredictionResult", "predict"),

@@ -29,6 +29,18 @@ class Response:
         found[..., self.images[own]] = np.sqrt(variances).reshape(2, -1, 2).transpose(0, 2, 1)
         return found[0], found[1]
 
+    def surprises(self, covariance: Floats, offsets: Floats, own: slice) -> Floats:
+        """The chi2 that the source would lose if each image alone could move. Offsets are over sigma."""
+        found, matched = np.full(own.stop - own.start, np.nan), self.images[own]
+        precision = np.linalg.pinv(
+            self.by_noise @ self.by_noise.T + self.by_lens @ covariance @ self.by_lens.T, 1e-9, True
+        )
+        for k, i in enumerate(np.flatnonzero(matched)):
+            shift = self.by_noise[:, 2 * k : 2 * k + 2]
+            pull = shift.T @ precision @ offsets[:, matched].T.ravel()
+            found[i] = pull @ np.linalg.lstsq(shift.T @ precision @ shift, pull, 1e-9)[0]
+        return found
+
 
 @dataclass(frozen=True)
 class Prediction:

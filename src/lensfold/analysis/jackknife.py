@@ -19,6 +19,7 @@ from lensfold.runtime.defaults import DEFAULT_STARTS, Grouping, HeldOutRedshift,
 from lensfold.runtime.errors import ConvergenceError, InputError
 from lensfold.runtime.executor import Runner, task_generator
 
+SURPRISING = 18.0  # one good image in 8000 exceeds this
 _NORMAL_MAD = 1.4826  # a normal distribution's standard deviation over its median absolute value
 
 
@@ -39,7 +40,8 @@ class HeldOutImage:
     """An image, and the offset in arcsec to its prediction, which is NaN if it has none.
 
     `expected_x` and `expected_y` are the standard deviations that the fold predicts for the offsets over
-    sigma, and `floor_x` and `floor_y` what they would be behind a perfect lens.
+    sigma, and `floor_x` and `floor_y` what they would be behind a perfect lens. `surprise` is the chi2, on two
+    degrees of freedom, of this image being out of place while the source's others are not.
     """
 
     id: str
@@ -54,6 +56,7 @@ class HeldOutImage:
     expected_y: float
     floor_x: float
     floor_y: float
+    surprise: float
 
     @property
     def unmatched(self) -> bool:
@@ -124,6 +127,18 @@ class Jackknife:
     def unmatched(self) -> list[str]:
         """The ids of the images that had no prediction nearby."""
         return [image.id for image in self.images if image.unmatched]
+
+    @property
+    def suspects(self) -> list[str]:
+        """The ids of the images that look misidentified: unmatched, or far more out of place than is usual here.
+
+        Of one source only the most surprising is named, with any that the data cannot tell from it.
+        """
+        worst: dict[str, float] = {}
+        for image in self._matched:
+            worst[image.source] = max(worst.get(image.source, 0.0), image.surprise)
+        limit = SURPRISING * max(1.0, np.nan_to_num(self.studentised_width)) ** 2
+        return [i.id for i in self.images if i.unmatched or i.surprise > max(limit, 0.85 * worst[i.source])]
 
     @property
     def _matched(self) -> list[HeldOutImage]:
@@ -207,9 +222,11 @@ def _run_fold(best: BestFit, settings: JackknifeSettings, held_out: list[int]) -
             found = predict(objective, solution.point, s, kept, settings.source, settings.redshift)
             passed = response(objective, found.solution, s, settings.source, settings.redshift)
             responses |= {} if np.isnan(found.offsets).all() else {s: passed}
-            columns = np.vstack([found.offsets, *passed.scatter(covariance, catalogue.slices[s])]).T.tolist()
+            own = catalogue.slices[s]
+            surprises = passed.surprises(covariance, found.offsets / catalogue.sigma[own], own)
+            columns = np.vstack([found.offsets, *passed.scatter(covariance, own), surprises]).T.tolist()
             z = float(objective.coordinates.values(found.solution.point[None])[1][0, s])
-            for image, numbers in zip(catalogue.images[catalogue.slices[s]], columns, strict=True):
+            for image, numbers in zip(catalogue.images[own], columns, strict=True):
                 images.append(HeldOutImage(image.name, image.source, image.x, image.y, image.sigma, z, *numbers))
     except (ConvergenceError, np.linalg.LinAlgError) as error:
         return Fold(names, str(error))

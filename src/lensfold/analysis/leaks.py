@@ -1,6 +1,7 @@
 """Priors that were centred on a fit to the very images that the jackknife holds out."""
 
 import numpy as np
+from scipy.special import bdtrc, ndtr
 
 from lensfold.analysis.fitting import BestFit
 from lensfold.inference.least_squares import global_response
@@ -8,6 +9,7 @@ from lensfold.model.priors import measured
 from lensfold.runtime.arrays import Floats, Mask
 
 _CENTRED = 0.15  # of a prior's standard deviation; an honest prior comes this close about one time in ten
+_CLOSE, _CHANCE = 0.5, 1e-3
 _INFORMATIVE = 10.0  # a prior this many times wider than the data's own error tells a fold nothing
 
 
@@ -43,11 +45,15 @@ def leaking_priors(best: BestFit) -> list[str]:
     """The informative priors centred on the best fit, if there are too many of them for chance."""
     coordinates = best.objective.coordinates
     values, errors = coordinates.parameters(best.solution.point)[0], _data_errors(best)
-    distances = {}
+    distances, scatter = {}, {}
     for j, parameter in enumerate(coordinates.free):
         shape = _prior_shape(best, j, values[parameter.name])
         # A prior far tighter than the data holds its parameter at its centre, leak or no leak.
         if shape and errors[j] / 3 < shape[0] < _INFORMATIVE * errors[j]:
-            distances[parameter.name] = shape[1]
+            distances[parameter.name], scatter[parameter.name] = shape[1], shape[0] / np.hypot(shape[0], errors[j])
     centred = [name for name, distance in distances.items() if abs(distance) < _CENTRED]
-    return centred if len(centred) >= 3 and 3 * len(centred) >= 2 * len(distances) else []
+    if len(centred) >= 3 and 3 * len(centred) >= 2 * len(distances):
+        return centred
+    # Priors from another code's fit are further from ours, but if there are many, still too close.
+    close = [name for name, distance in distances.items() if abs(distance) < _CLOSE * scatter[name]]
+    return close if close and bdtrc(len(close) - 1, len(distances), 2 * ndtr(_CLOSE) - 1) < _CHANCE else []

@@ -56,7 +56,7 @@ def _scout(objective: Objective, sources: Mask, start: tuple[Floats, bool]) -> S
     if sources.any():
         point = briefly(point, SOURCE_PLANE, held=objective.coordinates.costly, tolerance=1e-2).point
     return replace(
-        briefly(point, LINEAR, tolerance=_SCOUTING_TOLERANCE / (1 + objective.galaxies.sum() / 25)), converged=False
+        briefly(point, LINEAR, tolerance=_SCOUTING_TOLERANCE / (1 + objective.n_galaxies / 25)), converged=False
     )
 
 

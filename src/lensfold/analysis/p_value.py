@@ -44,7 +44,7 @@ def affordable_mocks(objective: Objective, n_folds: int) -> int:
     """How many to refit by default."""
     members = sum(galaxies.shape[1] for galaxies in objective.model.members.values())
     each = objective.n_lens + (members + len(objective.model.spec.components)) / 5
-    work = (n_folds + 1) * (len(objective.catalogue.images) + len(objective.galaxies)) * each
+    work = (n_folds + 1) * (len(objective.catalogue.images) + objective.n_galaxies) * each
     return DEFAULT_MOCKS if work * (1 if objective.plain else 4) <= _CHEAP else 0
 
 

@@ -66,6 +66,10 @@ def judge(jackknife: Jackknife) -> Verdict:
         findings.append("unmatched_images")
         share = f"{len(unmatched)} of {len(jackknife.images)} held-out images"
         details.append(f"{share} had no prediction nearby, and no width counts them: {_listing(unmatched)}.")
+    if suspects := jackknife.suspects:
+        details.append(
+            f"Misidentified, or near a mass that the model lacks: image {_listing(suspects)}. None was removed."
+        )
     if jackknife.failed:
         findings.append("failed_folds")
         details += [

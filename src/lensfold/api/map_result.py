@@ -1,28 +1,32 @@
 """What `mass_map` returns, and how it is stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from lensfold.analysis.predictions import intervals
 from lensfold.analysis.weak.apertures import Aperture
 from lensfold.analysis.weak.checks import residual_correlation, shear_profile, true_correlation
 from lensfold.analysis.weak.halo_map import HaloMap, average_map
 from lensfold.analysis.weak.kaiser_squires import KaiserSquiresMap
 from lensfold.analysis.weak.mass_map import MassMap, Peak
 from lensfold.analysis.weak.max_entropy import MaxEntropyMap
+from lensfold.analysis.weak.validation import MapRank
 from lensfold.api.results import Origin, Result
 from lensfold.inference.evidence import Evidence
-from lensfold.likelihood.halos import HaloLikelihood
 from lensfold.optics.grid import ConvergenceMap
 from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import Method
 from lensfold.runtime.errors import InputError
 from lensfold.runtime.executor import SERIAL, Runner
+from lensfold.runtime.text import interval_text
 
 if TYPE_CHECKING:
     from astropy.table import Table
+
+    from lensfold.report.page import Section
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +38,8 @@ class MapResult(Result):
     peaks: list[Peak]
     apertures: list[Aperture]
     origin: Origin
+    points: Sequence[tuple[float, float]]
+    ranking: list[MapRank]  # by held-out galaxies
 
     @property
     def _halo_map(self) -> HaloMap:
@@ -52,8 +58,20 @@ class MapResult(Result):
         if n not in found.evidence.draws:
             raise InputError(f"no draws have {n} halos; the numbers sampled are {list(found.evidence.draws)}")
         return average_map(
-            HaloLikelihood(found.data, found.prior), found.evidence, {n: 1.0}, found.grid, self.origin.seed, SERIAL
+            found.data, found.prior, found.core, found.evidence, {n: 1.0}, found.grid, self.origin.seed, SERIAL
         )
+
+    def external_convergence(self, x: Any, y: Any, z_source: float | None = None) -> Floats:
+        """Draws of the halos' convergence, without the model's, for the map's D_ls/D_s or for this redshift."""
+        return self._halo_map.external_convergence(x, y, z_source)
+
+    @cached_property
+    def _external(self) -> list[dict[str, float]]:
+        return [
+            {"x": x, "y": y}
+            | {name: float(v[0]) for name, v in intervals({"kappa": self.external_convergence([x], [y])}).items()}
+            for x, y in self.points
+        ]
 
     def aperture(self, x: float, y: float, radius: float) -> Aperture:
         """The mass and the clump within any circle."""
@@ -93,6 +111,8 @@ class MapResult(Result):
             )
         if isinstance(found, MaxEntropyMap) and len(found.log_evidence) > 1 and found.fwhm == min(found.log_evidence):
             notes.append("The evidence is highest at the finest resolution tried; try a smaller --fwhm.")
+        if isinstance(found, HaloMap) and found.core:
+            notes.append("The halos lie on top of the model, and ln Z is relative to the model alone.")
         if isinstance(found, KaiserSquiresMap):
             notes.append("Kaiser-Squires cannot see a uniform sheet, so its masses are relative to the field's mean.")
         return notes
@@ -118,7 +138,14 @@ class MapResult(Result):
             halo = f"; P(halo) {row['halo_probability']:.2f}" if "halo_probability" in row else ""
             kind = "Peak" if number <= len(self.peaks) else "Aperture"
             lines.append(f'{kind} {number} at {place}: {mass} within {row["radius"]:g}"{halo}')
-        return lines
+        for row in self._external:
+            kappa = interval_text(row["kappa"], row["kappa_low"], row["kappa_high"])
+            lines.append(f'External convergence at x {row["x"]:.1f}", y {row["y"]:.1f}": {kappa}')
+        lines += [f"\n{'held-out score':>14}{'less the best':>18}{'ln Z':>9}  method"] * bool(self.ranking)
+        return lines + [
+            f"{r.score:14.1f}{r.difference:9.1f} +- {r.error:5.1f}{r.log_evidence:9.1f}  {r.method}"
+            for r in self.ranking
+        ]
 
     def _figures(self) -> dict[str, Any]:
         found, catalogue = self.map, self.map.data.catalogue
@@ -137,6 +164,9 @@ class MapResult(Result):
             "peaks": [located(asdict(peak)) for peak in self.peaks],
             "apertures": [located(aperture.figures) for aperture in self.apertures],
             "notes": self.notes,
+            "joint": isinstance(found, HaloMap) and bool(found.core),
+            "external_convergence": list(map(located, self._external)),
+            "ranking": [asdict(rank) for rank in self.ranking],
         }
         if isinstance(found, HaloMap):
             evidence = found.evidence
@@ -162,10 +192,35 @@ class MapResult(Result):
     def tables(self) -> dict[str, "Table"]:
         """Astropy tables, by the names of their ECSV files."""
         from lensfold.formats.map_tables import map_tables
-        from lensfold.formats.tables import make_table
+        from lensfold.formats.tables import make_table, record_columns
 
         checks = {"profile": make_table(self.profile), "correlation": make_table(self.correlation)}
+        if self.ranking:
+            checks["ranking"] = make_table(record_columns(MapRank, self.ranking))
+        if rows := self._external:
+            checks["external"] = make_table(
+                {name: [row[name] for row in rows] for name in rows[0]}, self.map.data.catalogue.frame
+            )
+        if isinstance(self.map, HaloMap) and self.map.model_draws:
+            checks["model_draws"] = make_table(self.map.model_draws)
         return map_tables(self.map, self.peaks, self.apertures) | checks
+
+    def _sections(self, tables: dict[str, "Table"]) -> list["Section"]:
+        from lensfold.report.page import Section, text_columns
+
+        shown = {
+            "external": ("External convergence", "That of the halos alone, with 68% intervals.", ("x", "y", "kappa")),
+            "ranking": (
+                "Held-out galaxies",
+                "The score is their log-likelihood over that of no lens.",
+                ("method", "score", "difference", "error", "log_evidence"),
+            ),
+        }
+        return [
+            Section(title, text, table=text_columns(tables[name], keys))
+            for name, (title, text, keys) in shown.items()
+            if name in tables
+        ]
 
     def _page(self, runner: Runner) -> tuple[str, dict[str, Any]]:
         from lensfold.report.map_page import map_figures

@@ -214,6 +214,7 @@ class JackknifeResult(FitResult):
             "folds": len(jackknife.folds),
             "unmatched": len(jackknife.unmatched),
             "unmatched_images": jackknife.unmatched,
+            "suspect_images": jackknife.suspects,
             "failed_folds": [{"sources": fold.sources, "reason": fold.failure} for fold in jackknife.failed],
             "groups": [fold.sources for fold in jackknife.folds if len(fold.sources) > 1],
             "knots": jackknife.knots,

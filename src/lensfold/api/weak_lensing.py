@@ -3,25 +3,30 @@
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import astuple, replace
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from lensfold.analysis.fitting import fit_model
 from lensfold.analysis.weak.apertures import Aperture
 from lensfold.analysis.weak.halo_map import halo_map
 from lensfold.analysis.weak.kaiser_squires import kaiser_squires_map
 from lensfold.analysis.weak.mass_map import MassMap
 from lensfold.analysis.weak.max_entropy import max_entropy_map
+from lensfold.analysis.weak.validation import rank_maps
+from lensfold.api.common import ModelLike, load
 from lensfold.api.map_result import MapResult
 from lensfold.api.results import Origin
-from lensfold.api.warm_up import warm_up_weak_lensing
+from lensfold.api.warm_up import warm_up_strong_lensing, warm_up_weak_lensing
 from lensfold.cosmology.plane import Plane
 from lensfold.data.orientation import orient
 from lensfold.data.shear import ShearCatalogue
 from lensfold.data.shear_reader import ShearOptions, read_shear
 from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
+from lensfold.model.model import Model
 from lensfold.model.spec import CosmologySpec, validate
 from lensfold.optics.grid import Grid
 from lensfold.runtime.defaults import (
@@ -30,6 +35,7 @@ from lensfold.runtime.defaults import (
     DEFAULT_HALOS,
     DEFAULT_PIXELS,
     DEFAULT_PROFILE,
+    DEFAULT_STARTS,
     Method,
     Shape,
     XAxis,
@@ -39,6 +45,8 @@ from lensfold.runtime.executor import running
 
 MAX_HALOS = 40
 MAX_PIXELS = 1024
+_DEFAULT_FOLDS = 5
+_FOLD_ERROR = 0.3  # in ln Z, on which a prediction hardly depends
 
 
 def load_shear(
@@ -83,11 +91,46 @@ def _halo_counts(halos: int | tuple[int, int]) -> range:
     return range(least, most + 1)
 
 
+def _catalogue(
+    shear: ShearCatalogue | str | PathLike[str] | None, z_source: float | None, model: Model | None
+) -> ShearCatalogue:
+    """In the model's frame, if there is one."""
+    frame = model.frame if model else None
+    if isinstance(shear, str | PathLike):
+        shear = load_shear(shear, z_source, centre=astuple(frame) if frame else None)
+    elif z_source is not None:
+        raise InputError("a loaded catalogue already has its redshifts, so z_source cannot be given")
+    if shear is None and (shear := model.shear if model else None) is None:
+        raise InputError("a map needs a catalogue of shapes, or a model with [shear]")
+    if model and shear.frame and shear.frame != frame:
+        if not frame:
+            raise InputError(
+                "the shapes have RA and Dec, so the model needs `centre = { ra = ..., dec = ... }`", model.path
+            )
+        raise InputError(f"the shapes must have the model's centre, {astuple(frame)}", shear.path)
+    return replace(shear, frame=frame) if frame else shear
+
+
+def _plane(z_lens: float | None, cosmology: Any, model: Model | None) -> Plane:
+    if model and (cosmology or z_lens not in (None, model.lens.plane.redshift)):
+        raise InputError(f"sets the cosmology, and the lens's redshift of {model.lens.plane.redshift:g}", model.path)
+    if model:
+        return model.lens.plane
+    if z_lens is None:
+        raise InputError("a map needs the lens's redshift (--z-lens), or a model")
+    check_range("z_lens", z_lens, 1e-3, 10)
+    return Plane(z_lens, validate(CosmologySpec, cosmology or {}, place="cosmology").build())
+
+
 def mass_map(
-    shear: ShearCatalogue | str | PathLike[str],
-    z_lens: float,
+    shear: ShearCatalogue | str | PathLike[str] | None = None,
+    z_lens: float | None = None,
     z_source: float | None = None,
     *,
+    model: ModelLike | None = None,
+    points: Sequence[tuple[float, float]] = (),
+    folds: int = 0,
+    versus: Sequence[Method] = (),
     method: Method = "halos",
     halos: int | tuple[int, int] = DEFAULT_HALOS,
     profile: str = DEFAULT_PROFILE,
@@ -108,18 +151,19 @@ def mass_map(
     `halos` is one number of halos, or the least and the most. `priors` replaces those of the halos' parameters,
     written as in a model file, and `error` is the standard error wanted of ln Z. Each peak gets an aperture of
     this `radius`; `apertures` adds others, as x, y and radius.
+
+    With a `model`, the halos lie on top of it, and their convergence at `points` is the external one. With `folds`,
+    the map is scored on held-out galaxies, and ranked against the methods in `versus`, which use the shapes alone.
     """
-    if isinstance(shear, ShearCatalogue) and z_source is not None:
-        raise InputError("a loaded catalogue already has its redshifts, so z_source cannot be given")
-    catalogue = shear if isinstance(shear, ShearCatalogue) else load_shear(shear, z_source)
-    check_choice("method", method, Method)
-    check_range("z_lens", z_lens, 1e-3, 10)
+    model = None if model is None else load(model)
+    catalogue, plane = _catalogue(shear, z_source, model), _plane(z_lens, cosmology, model)
+    methods: list[str] = ["joint" if model else check_choice("method", method, Method)]
+    methods += [check_choice("method", other, Method) for other in versus if other not in methods]
+    folds = folds or _DEFAULT_FOLDS * bool(versus)
+    check_range("folds", folds or 2, 2, min(100, len(catalogue)))
     check_range("error", error, 0.01, 10)
     check_range("pixels", pixels, 8, MAX_PIXELS)
-    counts, plane = (
-        _halo_counts(halos),
-        Plane(z_lens, validate(CosmologySpec, cosmology or {}, place="cosmology").build()),
-    )
+    counts = _halo_counts(halos)
     data = ShearData.build(catalogue, plane)
     grid = Grid.covering(data.catalogue.extent, pixels)
     side = max(grid.shape) * grid.pixel
@@ -129,20 +173,48 @@ def mass_map(
         check_range("an aperture's radius", size, 0.01, 36000)
         if not math.hypot(x - grid.x, y - grid.y) < side:
             raise InputError(f"the aperture at x = {x:g}, y = {y:g} is outside the field")
-    if (priors and method != "halos") or (fwhm and method == "halos"):
-        raise InputError("priors go with the method 'halos', and fwhm with 'ks' and 'maxent'")
+    if model and method != "halos":
+        raise InputError("a model goes with the method 'halos'")
+    if ((priors or points) and method != "halos") or (fwhm and not {"ks", "maxent"} & set(methods)):
+        raise InputError("priors and points go with the method 'halos', and fwhm with 'ks' and 'maxent'")
     prior = HaloPrior.build(plane, profile, data.catalogue.extent, priors or {})
+    if model:
+        model = model.with_shear(data.catalogue)
+        model.check_counts()
+        points = points or [
+            (model.catalogue.positions if model.catalogue.images else catalogue.positions).mean(axis=1).tolist()
+        ]
+        warm_up_strong_lensing()
     warm_up_weak_lensing()
     began = perf_counter()
-    settings = method, counts, profile, priors, error, fwhm, pixels, seed, z_lens, data.galaxies, prior.halo.values
-    with running(workers, executor, progress, [*settings, *catalogue.identity]) as runner:
-        if method == "halos":
-            found: MassMap = halo_map(data, prior, counts, error, grid, seed, runner)
-        else:
-            found = (kaiser_squires_map if method == "ks" else max_entropy_map)(data, grid, fwhm, seed, runner)
+    settings = (
+        methods,
+        folds,
+        counts,
+        profile,
+        priors,
+        error,
+        fwhm,
+        pixels,
+        seed,
+        plane.redshift,
+        data.galaxies,
+        prior.halo.values,
+    )
+    with running(workers, executor, progress, [*settings, *(model or catalogue).identity]) as runner:
+
+        def make(method: str, data: ShearData, error: float = max(error, _FOLD_ERROR)) -> MassMap:
+            if method in ("ks", "maxent"):
+                return (kaiser_squires_map if method == "ks" else max_entropy_map)(data, grid, fwhm, seed, runner)
+            joint = model.with_shear(data.catalogue) if model and method == "joint" else None
+            best = fit_model(joint, joint.spec.likelihood, DEFAULT_STARTS, seed, runner) if joint else None
+            return halo_map(data, prior, best, counts, error, grid, seed, runner)
+
+        maps = {name: make(name, data, error) for name in methods}
+        found, ranking = maps[methods[0]], rank_maps(maps, make, folds, seed) if folds else []
     peaks = found.peaks(radius)
     measured = [
         Aperture.measure(found, *circle) for circle in [*((peak.x, peak.y, radius) for peak in peaks), *apertures]
     ]
-    origin = Origin("map", catalogue.path, catalogue.inputs, seed, perf_counter() - began)
-    return MapResult(method, found, peaks, measured, origin)
+    origin = Origin("map", (model or catalogue).path, (model or catalogue).inputs, seed, perf_counter() - began)
+    return MapResult(method, found, peaks, measured, origin, points, ranking)

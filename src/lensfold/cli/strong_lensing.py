@@ -22,7 +22,7 @@ from lensfold.cli.common import (
     Workers,
     reporting_errors,
 )
-from lensfold.runtime.defaults import DEFAULT_STARTS
+from lensfold.runtime.defaults import DEFAULT_OUTER_FOLDS, DEFAULT_STARTS, DEFAULT_STEPS
 
 
 @reporting_errors()
@@ -105,3 +105,32 @@ def compare(
         Run("compare", models[0], output, seed, workers, scheduler),
     )
     run(inputs, lensfold.compare, loaded, likelihood=likelihood, groups=groups, starts=starts)
+
+
+@reporting_errors()
+def grow(
+    model: ModelFile,
+    output: Output = None,
+    images: Images = None,
+    sigma: Sigma = None,
+    likelihood: LikelihoodOption = None,
+    groups: Groups = "auto",
+    steps: Annotated[int, typer.Option(help="The most that may be taken.")] = DEFAULT_STEPS,
+    outer_folds: Annotated[int, typer.Option(help="Repeats of the search, which judge it.")] = DEFAULT_OUTER_FOLDS,
+    starts: Starts = DEFAULT_STARTS,
+    seed: Seed = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Add the components that the data ask for, and write the model as best.toml."""
+    loaded, run = lensfold.load(model, images=images, sigma=sigma), Run("grow", model, output, seed, workers, scheduler)
+    run(
+        loaded.inputs,
+        lensfold.grow,
+        loaded,
+        likelihood=likelihood,
+        groups=groups,
+        steps=steps,
+        outer_folds=outer_folds,
+        starts=starts,
+    )

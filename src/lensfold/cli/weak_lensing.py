@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,8 +45,16 @@ def _columns(pairs: list[str]) -> dict[str, str]:
 
 @reporting_errors()
 def mass_map(
-    shear: Annotated[Path, typer.Argument(metavar="SHEAR", help="A catalogue of shapes: FITS, ECSV, CSV or text.")],
-    z_lens: Annotated[float, typer.Option(help="The cluster's redshift.")],
+    shear: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="SHEAR", help="A catalogue of shapes: FITS, ECSV, CSV or text.", show_default="the model's"
+        ),
+    ] = None,
+    z_lens: Annotated[float | None, typer.Option(help="The cluster's redshift.", show_default="the model's")] = None,
+    model: Annotated[
+        Path | None, typer.Option("--model", metavar="MODEL", help="Put the halos on top of this model.")
+    ] = None,
     z_source: Annotated[float | None, _catalogue("One redshift for all sources, overriding a column.")] = None,
     nz: Annotated[Path | None, _catalogue("A table of z and n: the sources' distribution.")] = None,
     sigma_intrinsic: Annotated[
@@ -81,38 +90,48 @@ def mass_map(
     sky_aperture: Annotated[
         list[str] | None, _mapping("The same, centred in degrees.", metavar="RA,DEC,RADIUS")
     ] = None,
-    cosmology: Annotated[str, _mapping("An Astropy name, or as in 'H0 = 68, Om0 = 0.31'.")] = "H0 = 70, Om0 = 0.3",
+    point: Annotated[list[str] | None, _mapping("Give the halos' convergence here.", metavar="X,Y")] = None,
+    folds: Annotated[int, _mapping("Score the map on held-out galaxies.", show_default="5 with --versus")] = 0,
+    versus: Annotated[list[str] | None, _mapping("Rank it against this method.", metavar="METHOD")] = None,
+    cosmology: Annotated[
+        str, _mapping("An Astropy name, or as in 'H0 = 68, Om0 = 0.31'.", show_default="H0 = 70, Om0 = 0.3")
+    ] = "",
     output: Output = None,
     seed: Seed = 0,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Map a cluster's mass from the shapes of background galaxies."""
-    catalogue = lensfold.load_shear(
-        shear,
-        z_source,
-        nz=nz,
-        sigma_intrinsic=sigma_intrinsic,
-        sigma_obs=sigma_obs,
-        x_axis=x_axis,
-        shape=shape,
-        columns=_columns(column or []),
-        cuts=cut or [],
-        m=m,
-        c1=c1,
-        c2=c2,
-        centre=numbers("--centre", centre, 2) if centre else None,
-    )
+    loaded = lensfold.load(model) if model else None
+    origin = numbers("--centre", centre, 2) if centre else astuple(loaded.frame) if loaded and loaded.frame else None
+    reading: dict[str, Any] = {
+        "z_source": z_source,
+        "nz": nz,
+        "sigma_intrinsic": sigma_intrinsic,
+        "sigma_obs": sigma_obs,
+        "x_axis": x_axis,
+    }
+    reading |= {"shape": shape, "columns": _columns(column or []), "cuts": cut or [], "m": m, "c1": c1, "c2": c2}
+    if not shear and (centre or any(reading.values())):
+        raise InputError("the catalogue's options go with SHEAR; a model has its own under [shear]")
+    catalogue = lensfold.load_shear(shear, centre=origin, **reading) if shear else None
+    if not (input_file := model or shear):
+        raise InputError("give a catalogue of shapes, or --model")
+    frame = (loaded and loaded.frame) or (catalogue and catalogue.frame)
     circles = [numbers("--aperture", text, 3) for text in aperture or []]
     for ra, dec, size in (numbers("--sky-aperture", text, 3) for text in sky_aperture or []):
-        if catalogue.frame is None:
+        if not frame:
             raise InputError("has no RA and Dec, so --sky-aperture needs --centre", shear)
-        circles.append((*catalogue.frame.offsets(ra, dec).tolist(), size))
-    Run("map", shear, output, seed, workers, scheduler)(
-        catalogue.inputs,
+        circles.append((*frame.offsets(ra, dec).tolist(), size))
+    Run("map", input_file, output, seed, workers, scheduler)(
+        [file for read in (catalogue, loaded) if read for file in read.inputs],
         lensfold.mass_map,
         catalogue,
         z_lens,
+        model=loaded,
+        points=[numbers("--point", text, 2) for text in point or []],
+        folds=folds,
+        versus=versus or [],
         method=method,
         halos=_halos(halos),
         profile=profile,

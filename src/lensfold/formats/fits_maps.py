@@ -47,6 +47,7 @@ def fits_image(values: Floats, cards: Mapping[str, Any]) -> bytes:
     image, content = fits.PrimaryHDU(values.astype(np.float32, copy=False)), BytesIO()
     image.header.update({**cards, "CREATOR": f"lensfold {__version__}"})
     image.writeto(content)
+    del image.data  # an HDU is freed only by the collector of cycles
     return content.getvalue()
 
 

@@ -15,7 +15,7 @@ from lensfold.runtime.executor import Runner, task_generator
 _BATCH = 4
 _MAX_RUNS = 16  # at one effort
 _ATTEMPTS = 4  # each with three times the effort of the last
-_NEGLIGIBLE = 7.0  # an n whose ln Z is this far below the best need not meet the error
+NEGLIGIBLE = 7.0  # an n whose ln Z is this far below the best need not meet the error
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def estimate_evidence(problem: Components, counts: range, error: float, seed: in
             runs += run_batch([Annealer(problem, counts[-1], effort, g, hints) for g in generators], surveys, runner)
             values = np.array([run.log_evidence[counts] for run in runs])
             mean, errors = values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(runs))
-            matters = values.max(axis=0) > mean.max() - _NEGLIGIBLE
+            matters = values.max(axis=0) > mean.max() - NEGLIGIBLE
             if (worst := errors[matters].max()) <= error:
                 draws = {n: np.concatenate([run.draws[n] for run in runs]) for n in counts}
                 by_count = (dict(zip(counts, column.tolist(), strict=True)) for column in (mean, errors))

@@ -1,5 +1,6 @@
 """The shear likelihood of a changing set of halos. Each halo's field is kept, so a move computes only one."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 from scipy import ndimage
 
 from lensfold.inference.chains import Chains, Change, Target, run_chains
+from lensfold.inference.least_squares import dot
 from lensfold.inference.mixture import Mixture, make_mixture
-from lensfold.likelihood.shear import ShearData, galaxy_term
+from lensfold.likelihood.coupling import Coupling, no_coupling
+from lensfold.likelihood.shear import E1, E2, ShearData, galaxy_term
 from lensfold.model.halo_prior import HaloPrior, Quantiles, place_halo
-from lensfold.optics.fields import PackedLens, load_tile
+from lensfold.optics.fields import FIELD_ROWS, PackedLens, load_tile, sum_components
 from lensfold.optics.matched_filter import search_grid, tangential_signal
 from lensfold.profiles.tile import PSI_XX, PSI_XY, PSI_YY, WIDTH
 from lensfold.runtime.arrays import Floats, Integers
@@ -34,13 +37,20 @@ class HaloSet(NamedTuple):
     fields: Floats  # kappa, gamma1 and gamma2 for each slot, then their sum, then zeros
     reactions: Floats  # for each member of the mixture, the coordinates' response to a field at `sensors`
     sensors: Integers  # the galaxies that matter most to each member
+    coupling: Coupling
+    numbers: Floats  # the coupling's, in the slots of `fields`
+    spare: Floats  # a field at the coupling's points
+    flat: Floats  # the same memory
+    misses: Floats  # the shapes' residuals
 
 
 @inner
 def _clear(halos: HaloSet) -> None:
     for row in range(3):
         for i in range(halos.fields.shape[2]):
-            halos.fields[_TOTAL, row, i] = 0.0
+            halos.fields[_TOTAL, row, i] = halos.coupling.base[row, i]
+    for k in range(halos.numbers.shape[2]):
+        halos.numbers[_TOTAL, 0, k] = halos.coupling.origin[k]
 
 
 @inner
@@ -53,6 +63,9 @@ def _place(halos: HaloSet, slot: int, point: Floats) -> None:
             field[0, at] = 0.5 * (tile[PSI_XX + i] + tile[PSI_YY + i])
             field[1, at] = 0.5 * (tile[PSI_XX + i] - tile[PSI_YY + i])
             field[2, at] = tile[PSI_XY + i]
+    sum_components(halos.halo, ZERO, ZERO + 1, halos.coupling.points, ZERO, halos.spare.shape[1], halos.spare)
+    for k in range(halos.numbers.shape[2]):
+        halos.numbers[slot, 0, k] = dot(halos.coupling.by_points[k], halos.flat)
 
 
 @inner
@@ -74,19 +87,38 @@ def _changed(fields: Floats, change: Change, row: int, i: int) -> float:
     return float(fields[_TOTAL, row, i] + one + other)
 
 
+@inlined
+def _term(galaxies: Floats, fields: Floats, change: Change, i: int) -> tuple[float, float, float, float]:
+    return galaxy_term(
+        galaxies, i, _changed(fields, change, 0, i), _changed(fields, change, 1, i), _changed(fields, change, 2, i)
+    )
+
+
 @inlined_sum
-def _cost(galaxies: Floats, fields: Floats, change: Change) -> float:
-    cost = 0.0
-    for i in range(galaxies.shape[1]):
-        cost += galaxy_term(
-            galaxies, i, _changed(fields, change, 0, i), _changed(fields, change, 1, i), _changed(fields, change, 2, i)
-        )[0]
+def _cost(galaxies: Floats, fields: Floats, change: Change, misses: Floats) -> float:
+    cost, count = 0.0, galaxies.shape[1]
+    for i in range(0 if len(misses) else count):
+        cost += _term(galaxies, fields, change, i)[0]
+    for i in range(len(misses) // 2):
+        own, mean1, mean2, variance = _term(galaxies, fields, change, i)
+        cost, inverse = cost + own, 1 / math.sqrt(variance)
+        misses[i], misses[np.uint64(count + i)] = (
+            (mean1 - galaxies[E1, i]) * inverse,
+            (mean2 - galaxies[E2, i]) * inverse,
+        )
     return cost
 
 
 @inner
 def _score(halos: HaloSet, change: Change) -> float:
-    return halos.null_cost - _cost(halos.galaxies, halos.fields, change)
+    score, by_shapes = (
+        halos.null_cost - _cost(halos.galaxies, halos.fields, change, halos.misses),
+        halos.coupling.by_shapes,
+    )
+    for k in range(halos.numbers.shape[2]):
+        number = _changed(halos.numbers, change, 0, k)
+        score += 0.5 * (number + dot(by_shapes[k], halos.misses)) ** 2 if k < len(by_shapes) else -0.5 * number**2
+    return score
 
 
 @inner
@@ -94,6 +126,8 @@ def _accept(halos: HaloSet, change: Change) -> None:
     for row in range(3):
         for i in range(halos.fields.shape[2]):
             halos.fields[_TOTAL, row, i] = _changed(halos.fields, change, row, i)
+    for k in range(halos.numbers.shape[2]):
+        halos.numbers[_TOTAL, 0, k] = _changed(halos.numbers, change, 0, k)
 
 
 @entry
@@ -114,10 +148,11 @@ def log_likelihood(halos: HaloSet, points: Floats) -> float:
 
 @dataclass(frozen=True)
 class HaloLikelihood:
-    """Shear data and a halo prior, as the `Components` that the annealer needs."""
+    """Shear data and a halo prior, as the `Components` that the annealer needs. It is zero without halos."""
 
     data: ShearData
     prior: HaloPrior
+    coupling: Coupling | None = None  # to a model that lies under the halos
 
     @property
     def size(self) -> int:
@@ -126,14 +161,24 @@ class HaloLikelihood:
 
     def workspace(self, most: int) -> HaloSet:
         """Room for this many halos, none of which reacts to another."""
-        data, fields = self.data, np.zeros((most + 4, 3, len(self.data.catalogue)))
-        positions, still = (
+        data, coupling = self.data, self.coupling or no_coupling(len(self.data.catalogue))
+        spare = np.empty((FIELD_ROWS, coupling.points.shape[1]))
+        halos = HaloSet(
+            self.prior.halo.packed(),
+            self.prior.quantiles,
             np.ascontiguousarray(data.catalogue.positions),
-            (np.empty((0, 0, 3, self.size)), np.empty((0, 0), np.int64)),
+            data.galaxies,
+            0.0,
+            np.zeros((most + 4, *coupling.base.shape)),
+            np.empty((0, 0, 3, self.size)),
+            np.empty((0, 0), np.int64),
+            coupling,
+            np.zeros((most + 4, 1, len(coupling.origin))),
+            spare,
+            spare.ravel(),
+            np.empty(coupling.by_shapes.shape[1]),
         )
-        return HaloSet(
-            self.prior.halo.packed(), self.prior.quantiles, positions, data.galaxies, data.null_cost, fields, *still
-        )
+        return halos._replace(null_cost=-log_likelihood(halos, np.empty((0, self.size))))
 
     def run(self, target: Target, chains: Chains) -> None:
         """Fill in the chains."""
@@ -151,7 +196,8 @@ class HaloLikelihood:
         data, catalogue = self.data, self.data.catalogue
         if len(catalogue) < _WIDE_FIELD:
             return []
-        residuals = catalogue.ellipticities - data.terms_of(self.prior.lens(self.prior.values(points)))[1:3]
+        log_likelihood(halos := self.workspace(1), np.ascontiguousarray(points))
+        residuals = catalogue.ellipticities - data.terms(halos.fields[_TOTAL])[1:3]
         grid = search_grid(catalogue.extent, len(catalogue))
         signal = tangential_signal(grid, catalogue.positions, residuals, data.precision).max(axis=0)
         peaks = np.flatnonzero(signal == ndimage.maximum_filter(signal, 7))
@@ -169,7 +215,9 @@ class HaloLikelihood:
             log_likelihood(halos, point[None])
             fields.append(halos.fields[0].copy())
         slopes = (np.array(fields[1:]) - fields[0]) / _NUDGE  # along the member's own axes
-        pulls = np.einsum("abi,jbi->iaj", target.power * self.data.information(fields[0])[1], slopes)
+        pulls = np.einsum(
+            "abi,jbi->iaj", target.power * self.data.information(fields[0] + halos.coupling.base)[1], slopes
+        )
         worth = np.einsum("iaj,jai->i", pulls, slopes)
         sensors = np.argsort(-worth)[: halos.sensors.shape[1]]
         curvature = np.einsum("iaj,kai->jk", pulls[sensors], slopes[:, :, sensors]) + factor.T @ factor

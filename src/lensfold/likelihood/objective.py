@@ -19,7 +19,7 @@ from lensfold.likelihood.shear import ShearData
 from lensfold.model.model import Model
 from lensfold.optics.fields import FIELD_ROWS, PackedLens, empty_tile
 from lensfold.optics.rays import empty_trace
-from lensfold.runtime.arrays import Floats, Integers, Mask
+from lensfold.runtime.arrays import Floats, Integers, Mask, floats
 
 MATCH_RADIUS = 10.0  # arcsec, or this many sigma if that is more: no image is matched to one further away
 TOLERANCE = 1e-8
@@ -96,7 +96,7 @@ class Objective:
         self.lens_coordinates = self.coordinates.owners.sum(axis=1) == 0
         self.probes = all_probes(model)
         self.shear = None if model.shear is None else ShearData.build(model.shear, model.lens.plane)
-        self.galaxies = np.ones(len(self.shear.catalogue) if self.shear else 0, bool)  # those that are fitted
+        self.n_galaxies, self.values = len(self.shear.catalogue) if self.shear else 0, model.values
         simple = len(model.lens.planes) == 1 and not model.free_geometry and not len(self.probes.links)
         self.plain = simple and bool((self.coordinates.source_slots < 0).all())
 
@@ -105,7 +105,7 @@ class Objective:
             "redshifts": self.n_sources,
             "probes": len(self.probes.links),
         }
-        sizes |= {"priors": len(self.coordinates.priors.links), "shapes": 2 * len(self.galaxies) + bool(self.shear)}
+        sizes |= {"priors": len(self.coordinates.priors.links), "shapes": 2 * self.n_galaxies + bool(self.shear)}
         edges = np.cumsum([0, *sizes.values()]).tolist()
         self.sections = dict(zip(sizes, map(slice, edges, edges[1:]), strict=False))
         owners = [np.repeat(self.catalogue.source_index, 2), np.arange(self.n_sources), self.probes.links[:, 2]]
@@ -140,10 +140,10 @@ class Objective:
         )
         return other
 
-    def with_galaxies(self, galaxies: Mask) -> "Objective":
-        """For some of the shapes."""
+    def with_values(self, values: Floats) -> "Objective":
+        """For other values of the fixed parameters."""
         other = copy.copy(self)
-        other.galaxies = galaxies
+        other.values = values
         return other
 
     def only(self, source: int) -> Mask:
@@ -162,13 +162,12 @@ class Objective:
         # The source plane is only a way to a start, and the shapes would cost more than all else.
         bare = alone or (mode == SOURCE_PLANE and bool(used.any()))
         probed = np.append(used, True)[self.probes.links[:, 1]] & (not bare)
-        galaxies = self.galaxies & (not bare)
         rows = np.ones(len(self.noise), bool)
         rows[sections["images"]], rows[sections["probes"]] = np.repeat(used, 2), probed
-        rows[sections["shapes"]] = np.concatenate([galaxies, galaxies, [galaxies.any()] * bool(self.shear)])
+        rows[sections["shapes"]] = not bare
 
         lens, slots, geometry = self._packed, coordinates.source_slots, coordinates.geometry
-        lens = lens._replace(values=self.model.values.copy(), tile=empty_tile())
+        lens = lens._replace(values=self.values.copy(), tile=empty_tile())
         if not self.plain:
             lens, geometry = (
                 lens._replace(couplings=lens.couplings.copy(), clocks=lens.clocks.copy()),
@@ -195,23 +194,24 @@ class Objective:
             *positions(lens, np.concatenate([observed, 1 / self.catalogue.sigma[None, used]]), first),
             component_cache(self._powers, observed.shape[1]),
             *(select_probes(self.probes, probed, used, lens) if len(probed) else self._no_probes),
-            self._shapes(galaxies) if galaxies.any() else self._no_shapes,
+            self._shapes(self.shear) if self.shear and not bare else self._no_shapes,
             np.zeros((2, len(coordinates.start))),
             np.empty((FIELD_ROWS, observed.shape[1])),
             np.zeros((2, len(local))),
         )
         return Problem(terms, linear, used, rows, penalty)
 
-    def _shapes(self, kept: Mask) -> Shapes:
-        count, data = int(kept.sum()), self.shear
-        galaxies = data.galaxies.compress(kept, axis=1) if data else np.empty((6, 0))
-        points = data.catalogue.positions.compress(kept, axis=1) if data else np.empty((2, 0))
+    def _shapes(self, data: ShearData | None) -> Shapes:
+        galaxies, points = (
+            (data.galaxies, floats(data.catalogue.positions)) if data else (np.empty((6, 0)), np.empty((2, 0)))
+        )
+        count = points.shape[1]
         arrays = component_cache(self._powers, count), empty_trace(self._packed, count), np.zeros((FIELD_ROWS, count))
         return Shapes(galaxies, points, *arrays, variance_offset(galaxies))
 
     @cached_property
     def _no_shapes(self) -> Shapes:
-        return self._shapes(self.galaxies & False)
+        return self._shapes(None)
 
     @cached_property
     def _no_probes(self) -> tuple[Probes, ProbeSpace]:

@@ -223,5 +223,5 @@ def log_peak_likelihood(objective: Objective) -> float:
         objective.probes.data[objective.probes.links[:, 0] != PARITY, 1] ** -2
     ]
     if objective.shear:
-        variances += [objective.shear.galaxies[[INTRINSIC, OBSERVED]].sum(axis=0)[objective.galaxies]] * 2
+        variances += [objective.shear.galaxies[[INTRINSIC, OBSERVED]].sum(axis=0)] * 2
     return float(-0.5 * np.log(2 * np.pi * np.concatenate(variances)).sum())

@@ -11,7 +11,7 @@ from lensfold.model.model import Model
 from lensfold.optics.fields import PackedLens
 from lensfold.optics.rays import Bending, arrival_time, bending, empty_trace, trace_rays
 from lensfold.runtime.arrays import Floats, Integers, Mask
-from lensfold.runtime.compilation import ZERO, inner
+from lensfold.runtime.compilation import ZERO, inner, shared
 from lensfold.runtime.defaults import Quantity
 from lensfold.runtime.errors import blaming
 
@@ -61,8 +61,9 @@ def select_probes(probes: Probes, rows: Mask, images: Mask, lens: PackedLens) ->
     return Probes(links, probes.data[rows]), space
 
 
-@inner
-def _quantity(kind: int, field: Bending) -> float:
+@shared
+def quantity(kind: int, field: Bending) -> float:
+    """What a probe of this kind measures, but for a delay."""
     _, _, xx, yy, xy, rotation = field
     kappa, gamma1, inverse = (xx + yy) / 2, (xx - yy) / 2, (1 - xx) * (1 - yy) - xy * xy + rotation * rotation
     if kind <= G2:
@@ -116,7 +117,7 @@ def probe_residuals(
         if kind == DELAY:
             rows[k] = arrival_time(lens, points, space.trace, k, weights, (images.sources[s, 0], images.sources[s, 1]))
         else:
-            rows[k] = _quantity(kind, bending(space.trace, k, weights))
+            rows[k] = quantity(kind, bending(space.trace, k, weights))
         if k + 1 == count or probes.links[k + 1, 0] != kind or probes.links[k + 1, 2] != s:
             _compare(probes, first, k + 1, noise[first_row:], rows)
             first = k + 1

@@ -79,6 +79,7 @@ class HaloPrior:
     halo: Lens
     priors: dict[str, Prior]
     quantiles: Quantiles
+    options: Mapping[str, Any]
 
     @classmethod
     def build(cls, plane: Plane, profile: str, extent: tuple[float, ...], stated: Mapping[str, Any]) -> "HaloPrior":
@@ -114,7 +115,20 @@ class HaloPrior:
             d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start
             for d, (name, p) in zip(definitions, priors.items(), strict=True)
         }
-        return cls(Lens.build(plane, [(component.definition, starts | component.options)]), priors, _tabulate(priors))
+        halo, options = (
+            Lens.build(plane, [(component.definition, starts | component.options)]),
+            component.definition.options,
+        )
+        return cls(halo, priors, _tabulate(priors), {k: v for k, v in {**options, **component.options}.items() if v})
+
+    @property
+    def component(self) -> ComponentSpec:
+        """One halo with fixed values, as a model has it."""
+        (profile,) = self.halo.profiles
+        values = dict(
+            zip((parameter.name for parameter in profile.parameters), self.halo.values.tolist(), strict=False)
+        )
+        return validate(ComponentSpec, {"profile": profile.name, **self.options, **values})
 
     @property
     def size(self) -> int:

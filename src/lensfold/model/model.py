@@ -103,6 +103,8 @@ class Model:
         """The same components, to be fitted to other shapes, or to none."""
         if shear is not None and (len(self.lens.planes) > 1 or self.free_geometry):
             raise InputError("shapes need a lens in one plane, at a fixed redshift in a fixed cosmology", self.path)
+        if shear is not None and self.lens.plane.redshift != self.spec.redshift:
+            raise InputError("shapes need the components at the model's own redshift", self.path)
         return replace(self, shear=shear, inputs={**self.inputs, **(shear.inputs if shear is not None else {})})
 
     @property
@@ -179,6 +181,11 @@ class Model:
     def frame(self) -> Frame | None:
         """The sky frame, if the model has a centre."""
         return self.spec.frame
+
+    @property
+    def plane(self) -> Plane:
+        """The cluster's own."""
+        return Plane(self.spec.redshift, self.lens.plane.cosmology)
 
     @property
     def images(self) -> ImageCatalogue:

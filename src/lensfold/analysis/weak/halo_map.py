@@ -2,19 +2,25 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from lensfold.analysis.fitting import BestFit
+from lensfold.analysis.weak.core import Core, joint_evidence
 from lensfold.analysis.weak.mass_map import MassMap, Peak, draws_to_keep
 from lensfold.inference.evidence import Evidence, estimate_evidence
 from lensfold.likelihood.halos import HaloLikelihood
 from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
 from lensfold.optics.grid import Grid
+from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.executor import Runner, task_generator
 
-_DRAWS = 1000
+_DRAWS, _JOINT_DRAWS = 1000, 400
 _BATCH = 50
 
 
@@ -28,11 +34,17 @@ class Clump:
 
 @dataclass(frozen=True, eq=False)
 class HaloMap(MassMap):
-    """`halos` holds the posterior draws behind the map, each with a row of values for each halo."""
+    """`halos` holds the posterior draws behind the map, each with a row of values for each halo.
+
+    `lenses` holds each draw's whole lens. With a model under the halos, `model_draws` has its parameters.
+    """
 
     prior: HaloPrior
     evidence: Evidence
     halos: list[Floats]
+    lenses: list[Lens]
+    core: Core | None
+    model_draws: dict[str, Floats]
 
     @property
     def parameter_names(self) -> list[str]:
@@ -41,11 +53,13 @@ class HaloMap(MassMap):
 
     def aperture_masses(self, x: float, y: float, radius: float) -> Floats:
         """Exactly, from the deflection around the circle."""
-        means = [
-            self.prior.lens(values).mean_convergence(x, y, radius, np.array([self.data.weight]))
-            for values in self.halos
-        ]
+        means = [lens.mean_convergence(x, y, radius, np.array([self.data.weight])) for lens in self.lenses]
         return np.pi * radius**2 * self.critical_density * np.array(means)
+
+    def external_convergence(self, x: ArrayLike, y: ArrayLike, z_source: float | None = None) -> Floats:
+        """Draws of the halos' own convergence at any points, for the map's D_ls/D_s or for this redshift."""
+        weight = self.data.weight if z_source is None else self.data.plane.weight(z_source)
+        return np.array([self.prior.lens(values).weighted_field(x, y, weight).kappa for values in self.halos])
 
     def clump(self, x: float, y: float, radius: float) -> Clump:
         """Halos are interchangeable, so they are picked by place and never by number."""
@@ -59,58 +73,74 @@ class HaloMap(MassMap):
         )
 
     def _believable(self, peak: Peak, radius: float) -> bool:
+        if self.core and len(cusps := self.lenses[0].only(range(len(self.core.model.lens.profiles))).cusps):
+            strong = cusps[cusps[:, 2] >= 0.2 * cusps[:, 2].max()]
+            if np.hypot(strong[:, 0] - peak.x, strong[:, 1] - peak.y).min() < radius:
+                return True
         return self.clump(peak.x, peak.y, radius).probability > 0.5
 
 
 def _batch_sums(
-    likelihood: HaloLikelihood, grid: Grid, task: tuple[list[Floats], int]
-) -> tuple[Floats, Floats, Floats]:
+    data: ShearData, prior: HaloPrior, core: Core | None, grid: Grid, seed: int, task: tuple[int, list[Floats]]
+) -> tuple[Any, ...]:
     """For some draws: the sums of the convergence and its square, the maps to keep, and those maps' summed shapes."""
-    (halos, kept), data = task, likelihood.data
-    sums, maps, shapes = (
-        np.zeros((2, *grid.shape)),
-        np.empty((kept, *grid.shape), np.float32),
-        np.zeros((2, len(data.catalogue))),
-    )
-    for k, values in enumerate(halos):
-        lens = likelihood.prior.lens(values)
+    (first, halos), generator = task, task_generator(seed, 11, task[0])
+    draws = [core.draw(values, generator) if core else (prior.lens(values), {}) for values in halos]
+    sums, shapes = np.zeros((2, *grid.shape)), np.zeros((2, len(data.catalogue)))
+    maps = np.empty((int(np.clip(draws_to_keep(grid) - first, 0, len(halos))), *grid.shape), np.float32)
+    for k, (lens, _) in enumerate(draws):
         kappa = grid.mean_convergence(lens, data.weight)
         sums += [kappa, kappa**2]
-        if k < kept:
+        if k < len(maps):
             maps[k] = kappa
             shapes += data.terms_of(lens)[1:3]
-    return sums, maps, shapes  # type: ignore[return-value]
+    return sums, maps, shapes, draws
 
 
 def average_map(
-    likelihood: HaloLikelihood, evidence: Evidence, odds: dict[int, float], grid: Grid, seed: int, runner: Runner
+    data: ShearData,
+    prior: HaloPrior,
+    core: Core | None,
+    evidence: Evidence,
+    odds: dict[int, float],
+    grid: Grid,
+    seed: int,
+    runner: Runner,
 ) -> HaloMap:
     """The map from draws whose number of halos has these probabilities."""
-    generator, halos = task_generator(seed, 0), []
-    for n in generator.choice(list(odds), _DRAWS, p=list(odds.values())):
-        halos.append(likelihood.prior.values(generator.choice(evidence.draws[n])))
-    kept = draws_to_keep(grid)
-    tasks = [(halos[k : k + _BATCH], int(np.clip(kept - k, 0, _BATCH))) for k in range(0, _DRAWS, _BATCH)]
-    sums, maps, shapes = zip(*runner.map(partial(_batch_sums, likelihood, grid), tasks, "Mapping"), strict=True)
-    mean, square = np.sum(sums, axis=0) / _DRAWS
-    error = np.sqrt(np.maximum(square - mean**2, 0))
-    return HaloMap(
-        likelihood.data,
-        grid,
-        mean,
-        error,
-        np.concatenate(maps),
-        np.sum(shapes, axis=0) / kept,
-        likelihood.prior,
-        evidence,
-        halos,
+    generator, count = task_generator(seed, 0), _JOINT_DRAWS if core else _DRAWS
+    halos = [
+        prior.values(generator.choice(evidence.draws[n]))
+        for n in generator.choice(list(odds), count, p=list(odds.values()))
+    ]
+    tasks = [(k, halos[k : k + _BATCH]) for k in range(0, count, _BATCH)]
+    sums, maps, shapes, draws = zip(
+        *runner.map(partial(_batch_sums, data, prior, core, grid, seed), tasks, "Mapping"), strict=True
     )
+    (mean, square), (lenses, values) = np.sum(sums, axis=0) / count, zip(*chain(*draws), strict=True)
+    maps = (
+        mean,
+        np.sqrt(np.maximum(square - mean**2, 0)),
+        np.concatenate(maps),
+        np.sum(shapes, axis=0) / draws_to_keep(grid),
+    )
+    parameters = {name: np.array([row[name] for row in values]) for name in values[0]}
+    return HaloMap(data, grid, *maps, prior, evidence, halos, list(lenses), core, parameters)
 
 
 def halo_map(
-    data: ShearData, prior: HaloPrior, counts: range, error: float, grid: Grid, seed: int, runner: Runner
+    data: ShearData,
+    prior: HaloPrior,
+    best: BestFit | None,
+    counts: range,
+    error: float,
+    grid: Grid,
+    seed: int,
+    runner: Runner,
 ) -> HaloMap:
-    """Find the evidence for each number of halos in `counts`, and average over them."""
-    likelihood = HaloLikelihood(data, prior)
-    evidence = estimate_evidence(likelihood, counts, error, seed, runner)
-    return average_map(likelihood, evidence, evidence.probabilities, grid, seed, runner)
+    """Find the evidence for each number of halos in `counts`, alone or on a fitted model, and average over them."""
+    if best:
+        core, evidence = joint_evidence(best, prior, counts, error, seed, runner)
+    else:
+        core, evidence = None, estimate_evidence(HaloLikelihood(data, prior), counts, error, seed, runner)
+    return average_map(data, prior, core, evidence, evidence.probabilities, grid, seed, runner)

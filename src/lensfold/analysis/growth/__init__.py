@@ -1,0 +1,1 @@
+"""Models that grow from the data."""

@@ -1,0 +1,160 @@
+"""Growing a model step by step, and judging the whole search on sources that it never saw."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lensfold.analysis.comparison import difference, fold_scores, held_out_offsets
+from lensfold.analysis.fitting import BestFit, fit_model
+from lensfold.analysis.growth.proposals import propose
+from lensfold.analysis.growth.steps import LEAST_GAIN, Kind, Step
+from lensfold.analysis.held_out import predict
+from lensfold.analysis.jackknife import JackknifeSettings, run_folds
+from lensfold.analysis.minima import best_solution, linear_minima
+from lensfold.likelihood.objective import Objective
+from lensfold.model.model import Model
+from lensfold.runtime.arrays import Floats
+from lensfold.runtime.defaults import Likelihood
+from lensfold.runtime.errors import ConvergenceError
+from lensfold.runtime.executor import SERIAL, Runner, task_generator
+
+Groups = list[list[int]]
+
+_TESTED = 3  # proposals in each round; as many again if none of those is kept
+_ROUNDS_OF_TESTS = 2
+_SPARE = 4  # degrees of freedom that a model must keep without its largest group
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A proposal that was tested on held-out sources. `gain` is in their score, with its standard `error`."""
+
+    round: int
+    kind: str
+    component: str
+    description: str
+    x: float
+    y: float
+    chi2: float
+    gain: float
+    error: float
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Outer:
+    """Offsets of sources that took no part in a search, behind the grown lens and behind the first one."""
+
+    folds: int
+    grown: Floats
+    start: Floats
+    score: float
+    gain: float
+    error: float
+    steps: list[int]  # that each fold's search took
+
+
+def _quick_fit(likelihood: Likelihood, step: Step) -> BestFit | None:
+    objective = Objective(step.model)
+    minima = linear_minima(
+        objective, objective.all_sources, [objective.with_sources_placed(objective.coordinates.start)], []
+    )
+    solution = best_solution(objective, objective.all_sources, likelihood, minima)
+    return BestFit(objective, likelihood, solution, minima) if solution else None
+
+
+def _scores(best: BestFit, groups: Groups, seed: int, runner: Runner) -> Floats:
+    folds = run_folds(best, groups, JackknifeSettings(starts=0, seed=seed), runner)
+    return fold_scores(best.objective, held_out_offsets(best.objective.catalogue, folds), groups)
+
+
+def _testable(model: Model, groups: Groups) -> bool:
+    sources = np.arange(len(model.redshifts))
+    return all(np.subtract(*model.counts(~np.isin(sources, group))) >= _SPARE for group in groups)
+
+
+def _trial(number: int, step: Step, fit: BestFit, gain: float, error: float) -> Trial:
+    values = fit.objective.coordinates.parameters(fit.solution.point)[0]
+    x, y = (values[f"{step.name}.{axis}"] for axis in "xy")
+    return Trial(number, step.kind, step.name, step.description, x, y, fit.solution.chi2, gain, error, False)
+
+
+def _promising(best: BestFit, groups: Groups, runner: Runner) -> list[tuple[Step, BestFit]]:
+    """The distinct proposals whose fits gain more than noise would, by how much more."""
+    steps = [step for step in propose(best, groups) if _testable(step.model, groups)]
+    fits = runner.map(partial(_quick_fit, best.likelihood), steps)
+    found: dict[tuple[Kind, float], tuple[float, Step, BestFit]] = {}
+    for step, fit in zip(steps, fits, strict=True):
+        if fit and (excess := best.solution.chi2 - fit.solution.chi2 - LEAST_GAIN[step.kind]) > 0:
+            found.setdefault((step.kind, round(excess, 1)), (excess, step, fit))
+    return [row[1:] for row in sorted(found.values(), key=lambda row: -row[0])]
+
+
+def search(best: BestFit, groups: Groups, most: int, seed: int, runner: Runner) -> tuple[BestFit, list[Trial]]:
+    """Take the step that most improves the held-out score beyond its error, until none does or `most` are taken."""
+    trials, scores = list[Trial](), None
+    for number in range(1, most + 1):
+        promising, passed = _promising(best, groups, runner), []
+        for first in range(0, min(len(promising), _TESTED * _ROUNDS_OF_TESTS), _TESTED):
+            scores = _scores(best, groups, seed, runner) if scores is None else scores
+            for step, fit in promising[first : first + _TESTED]:
+                gain, error = difference(found := _scores(fit, groups, seed, runner), scores)
+                passed += [(gain - error, len(trials), fit, found)] * (gain > error)
+                trials.append(_trial(number, step, fit, gain, error))
+            if passed:
+                break
+        if not passed:
+            break
+        _, k, best, scores = max(passed, key=lambda row: row[0])
+        trials[k] = replace(trials[k], kept=True)
+    return best, trials
+
+
+def _predicted(model: Model, trained: BestFit, held_out: Sequence[int]) -> Floats:
+    """The offsets of these sources of the whole model's catalogue, behind a lens that was fitted without them."""
+    fitted = trained.restarted()
+    objective = Objective(
+        fitted.with_spec(
+            fitted.spec.model_copy(update={"sources": model.spec.sources | fitted.spec.sources}), model.images
+        )
+    )
+    offsets, kept = np.full_like(objective.positions, np.nan), ~np.isin(np.arange(objective.n_sources), held_out)
+    for s in held_out:
+        with suppress(ConvergenceError):
+            offsets[:, model.images.slices[s]] = predict(
+                objective, objective.coordinates.start, s, kept, "fit", "fit"
+            ).offsets
+    return offsets
+
+
+def _outer_fold(
+    start: BestFit, groups: Groups, most: int, settings: JackknifeSettings, held_out: list[int]
+) -> tuple[Floats, Floats, int]:
+    """The full fit of the first model serves as one start. Nothing that the full search found is known here."""
+    model = start.objective.model
+    rest = start.restarted().with_catalogue(model.images.without([model.images.sources[s].name for s in held_out]))
+    renumbered = np.cumsum(~np.isin(np.arange(len(model.redshifts)), held_out)) - 1
+    inner = [renumbered[group].tolist() for group in groups if group[0] not in held_out]
+    try:
+        first = fit_model(rest, start.likelihood, settings.starts, settings.seed, SERIAL)
+    except ConvergenceError:
+        return (nothing := np.full_like(model.images.positions, np.nan)), nothing, 0
+    grown, trials = search(first, inner, most, settings.seed, SERIAL)
+    return _predicted(model, grown, held_out), _predicted(model, first, held_out), sum(trial.kept for trial in trials)
+
+
+def outer_check(
+    start: BestFit, groups: Groups, folds: int, most: int, settings: JackknifeSettings, runner: Runner
+) -> Outer:
+    """Repeat the whole search without each of some shares of the sources, and predict that share."""
+    order, folds = task_generator(settings.seed, 13).permutation(len(groups)), min(folds, len(groups))
+    shares = [[s for k in order[fold::folds] for s in groups[k]] for fold in range(folds)]
+    *offsets, steps = zip(
+        *runner.map(partial(_outer_fold, start, groups, most, settings), shares, "Outer folds"), strict=True
+    )
+    grown, first = (np.fmin.reduce(found) for found in offsets)
+    scores, before = (fold_scores(start.objective, found, groups) for found in (grown, first))
+    return Outer(folds, grown, first, float(scores.sum()), *difference(scores, before), list(steps))
