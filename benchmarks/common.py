@@ -9,6 +9,13 @@ from pathlib import Path
 DATA = Path(os.environ.get("LENSFOLD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+# A child inherits its parent's peak memory, so a small process stands between.
+_MEASURE = """import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
 def use_one_core():
     """Pin this process, and those that it starts, to one core."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -26,13 +33,9 @@ def timed(function, repeats=1):
 
 def run_command(*arguments):
     """Run the lensfold command. Return its seconds and its peak memory in MB."""
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, "-m", "lensfold", *map(str, arguments)], **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"lensfold {arguments} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    command = [sys.executable, "-S", "-c", _MEASURE, sys.executable, "-m", "lensfold", *map(str, arguments)]
+    seconds, memory = map(float, subprocess.run(command, capture_output=True, check=True).stdout.split()[-2:])
+    return seconds, memory / 1024
 
 
 def run_glafic(folder, text):

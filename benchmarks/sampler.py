@@ -4,7 +4,8 @@ GLAFIC=/path/to/glafic python benchmarks/sampler.py [--seconds 100] [macs0429 sm
 
 lensfold's time includes its fit and its tuning. The others start in the posterior, glafic with steps tuned on it, and
 run for a fixed time. emcee's count comes from how much less its walkers' means scatter than the draws do, without
-the draws that it was given to start from. glafic's chain is too short to show its slowest correlations, which favours it.
+the draws that it was given to start from. glafic's chain is too short to show its slowest correlations,
+which favours it.
 """
 
 import argparse

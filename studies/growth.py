@@ -35,14 +35,14 @@ def planted(kind, n_sources, seed):
         without = lensfold.fit(paper_mock.model().with_catalogue(mock.truth.model.images), **OPTIONS)
         if without.chi2 >= 30 and sum(source.chi2 >= 3 for source in without.sources) >= 3:
             break
-    result = lensfold.grow(paper_mock.model().with_catalogue(mock.model.images), outer_folds=3, **OPTIONS)
+    result = lensfold.grow(paper_mock.model().with_catalogue(mock.model.images), **OPTIONS)
     clumps = [step.component for step in result.added if step.kind in ("halo", "perturber")]
     gaps = [abs(result.parameters[f"{name}.x"] + 1j * result.parameters[f"{name}.y"] - place) for name in clumps]
     return without.chi2, bool(result.added), min(gaps, default=np.inf) < (15 if kind == "halo" else 5)
 
 
 def left_alone(n_sources, seed):
-    result = lensfold.grow(observe(n_sources, seed).model, outer_folds=2, **OPTIONS)
+    result = lensfold.grow(observe(n_sources, seed).model, **OPTIONS)
     return not result.added, not result.jackknife.suspects
 
 

@@ -45,8 +45,7 @@ range point 5 1 1.0 9.0
 """
 
 
-@pytest.fixture
-def folder(tmp_path):
+def write_glafic_files(tmp_path):
     generator = np.random.default_rng(0)
     catalogue = lensfold.add_noise(triples(5, generator, z_err=0), generator)
     observations = ""
@@ -57,6 +56,11 @@ def folder(tmp_path):
     files = {"model.input": MODEL.format(points=points), "obs.dat": observations, "prior.dat": PRIORS}
     for name, text in (files | {"galfile.dat": "30 4 1 0.2 10\n-8 31 0.5 0 0\n"}).items():
         (tmp_path / name).write_text(text)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_glafic_files(tmp_path)
     return tmp_path
 
 

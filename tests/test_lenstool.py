@@ -222,3 +222,8 @@ def test_published_models_give_lenstools_offsets(shared, name, chi2):
 def test_smacs0723_fits_better_than_its_published_model(shared):
     result = lensfold.fit(shared / "smacs0723-lenstool" / "input.par")
     assert result.chi2 <= lensfold.evaluate(published(shared, "smacs0723-lenstool")).chi2
+
+
+def test_priors_from_lenstools_own_posterior_are_recognised(shared):
+    result = lensfold.jackknife(published(shared, "macs0416"), starts=1, likelihood="linear")
+    assert "leaking_priors" in result.verdict.findings

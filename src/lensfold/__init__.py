@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lensfold.api.release import ReleaseResult, release
     from lensfold.api.results import FitResult, JackknifeResult
     from lensfold.api.simulation import CalibrationResult, SimulationResult, calibrate, simulate
+    from lensfold.api.starting import example, init
     from lensfold.api.strong_lensing import evaluate, fit, jackknife
     from lensfold.api.weak_lensing import load_shear, mass_map
     from lensfold.data.shear import ShearCatalogue
@@ -61,8 +62,10 @@ __all__ = [
     "density",
     "draw_sources",
     "evaluate",
+    "example",
     "fit",
     "grow",
+    "init",
     "jackknife",
     "load",
     "load_shear",
@@ -99,6 +102,7 @@ _HOMES = {
     "api.release": ("ReleaseResult", "release"),
     "api.results": ("FitResult", "JackknifeResult"),
     "api.simulation": ("CalibrationResult", "SimulationResult", "calibrate", "simulate"),
+    "api.starting": ("example", "init"),
     "api.strong_lensing": ("evaluate", "fit", "jackknife"),
     "api.weak_lensing": ("load_shear", "mass_map"),
     "data.shear": ("ShearCatalogue",),

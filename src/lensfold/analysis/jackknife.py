@@ -202,7 +202,8 @@ def _refit(best: BestFit, kept: Mask, starts: int, generator: np.random.Generato
     if parameters > constraints:
         raise ConvergenceError(f"the other sources give only {constraints} constraints for {parameters} parameters")
     near = [minimum.point for minimum in best.minima]
-    for extra in (starts // 4, DEFAULT_STARTS):
+    # The less a fold holds out, the less likely it is to have a minimum that the full fit's starts did not find.
+    for extra in (int(starts * min(0.25, 4 * np.mean(~kept))), DEFAULT_STARTS):
         rough = [objective.coordinates.start, *random_starts(objective, extra - 1, generator)] if extra else []
         minima = linear_minima(objective, kept, near, rough)
         if solution := best_solution(objective, kept, best.likelihood, minima, known=best.solution):

@@ -132,7 +132,7 @@ def grow(
             raise InputError("growing a model needs at least four sources, or groups of sources", model.images.path)
         grown, trials = search(first, folds, steps, seed, job.runner)
         outer = outer_check(first, folds, outer_folds, steps, settings, job.runner)
-        withdrawn = grown is not first and outer.gain < -outer.error
+        withdrawn = grown is not first and outer.gain < -2 * outer.error
         best = first if withdrawn or grown is first else fit_model(grown.restarted(), likelihood, 1, seed, job.runner)
         found = run_jackknife(best, settings, job.runner)
         found = found if best is first else replace(found, leaking_priors=leaking_priors(first))

@@ -54,7 +54,7 @@ def jackknife(
 
     `groups="none"` holds out each source alone, even knots of one galaxy. A held-out source is placed by least
     squares, or at the `"mean"` of its images' back-projections. Its redshift, unless fixed, is refitted or kept
-    at its `"catalogue"` value. Each fold starts from the full fit's minima and from `starts // 4` other points.
+    at its `"catalogue"` value. Each fold starts from the full fit's minima and from up to `starts // 4` others.
     This many `mocks` are refitted for the p-value; with 0 they are linearised, and by default the cost decides.
     """
     settings = jackknife_settings(groups, held_out_source, held_out_redshift, starts, seed, mocks)

@@ -11,15 +11,10 @@ from lensfold.analysis.fitting import BestFit, score_model
 from lensfold.cosmology.plane import Plane
 from lensfold.data.images import Image, ImageCatalogue, Source
 from lensfold.data.shear import ShearCatalogue
-from lensfold.inference.chains import chains_from
-from lensfold.inference.mixture import memberships
 from lensfold.inference.sampling import energies, first_moves
-from lensfold.inference.tuning import prior_target
-from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
 from lensfold.likelihood.positions import LINEAR
 from lensfold.likelihood.posterior import PosteriorDensity
 from lensfold.likelihood.shear import ShearData
-from lensfold.model.halo_prior import HaloPrior
 from lensfold.model.model import Model
 from lensfold.optics.grid import Grid
 from lensfold.optics.tiling import Tiling
@@ -79,6 +74,12 @@ def warm_up_sampling() -> None:
 @cache
 def warm_up_weak_lensing() -> None:
     """Run a toy catalogue through every compiled function of a map."""
+    from lensfold.inference.chains import chains_from
+    from lensfold.inference.mixture import memberships
+    from lensfold.inference.tuning import prior_target
+    from lensfold.likelihood.halos import HaloLikelihood, log_likelihood
+    from lensfold.model.halo_prior import HaloPrior
+
     with _announcing("weak-lensing"):
         ones = np.ones(2)
         data = ShearData.build(ShearCatalogue(np.eye(2), np.zeros((2, 2)), ones, ones, 2 * ones), Plane(0.5))

@@ -9,12 +9,27 @@ import typer
 from lensfold.cli.posteriors import predict, sample
 from lensfold.cli.publication import convert, release
 from lensfold.cli.simulation import calibrate, simulate
+from lensfold.cli.starting import example, init
 from lensfold.cli.strong_lensing import compare, evaluate, fit, grow, jackknife
 from lensfold.cli.weak_lensing import mass_map
 from lensfold.runtime.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (evaluate, fit, jackknife, compare, grow, sample, predict, release, simulate, calibrate, convert):
+for command in (
+    init,
+    example,
+    evaluate,
+    fit,
+    jackknife,
+    compare,
+    grow,
+    sample,
+    predict,
+    release,
+    simulate,
+    calibrate,
+    convert,
+):
     app.command()(command)
 app.command("map")(mass_map)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lensfold.data.sheet import POSITION_ALIASES, Sheet
+from lensfold.data.sheet import MAX_OFFSET, POSITION_ALIASES, Sheet
 from lensfold.data.sky import Frame
 from lensfold.runtime.arrays import Floats, Integers, Mask
 from lensfold.runtime.defaults import Brightness
@@ -90,8 +90,12 @@ class ImageCatalogue:
                 raise InputError(f"duplicate id {image.name!r}, first used on {twin.place}", path, image.place)
             if (twin := spots.setdefault((image.source, image.x, image.y), image)) is not image:
                 raise InputError(f"image {image.name} is at the very position of {twin.name}", path, image.place)
-            if not image.sigma > 0:
-                raise InputError(f"the positional error must be positive, not {image.sigma:g}", path, image.place)
+            if not 1e-9 <= image.sigma <= MAX_OFFSET:
+                raise InputError(
+                    f"the positional error must be positive, in arcsec; not {image.sigma:g}", path, image.place
+                )
+            if not max(abs(image.x), abs(image.y)) <= MAX_OFFSET:
+                raise InputError("is over 10 degrees from the model's centre", path, image.place)
             by_source[image.source].append(image)
         kept = tuple(source for source in sources if len(by_source[source.name]) + source.located > 1)
         if not kept:

@@ -1,6 +1,7 @@
 """The lines of glafic's and Lenstool's files, with errors that point at them."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,9 +45,9 @@ class Line:
             value = float(word)
         except ValueError:
             value = math.nan
-        if not math.isfinite(value):
+        if not abs(value) < 1e100:
             raise self.error(f"{word!r} is not a finite number")
-        return value
+        return value if abs(value) > 1e-100 else 0.0
 
     def numbers(self, first: int, count: int) -> list[float]:
         """Several in a row."""
@@ -59,9 +60,17 @@ class Line:
         return int(value)
 
 
+def _words(text: str) -> list[str]:
+    """A comma between digits is a decimal one, and so an error later, unless nothing else separates the words."""
+    words = re.split(r"\s*;\s*|,\s+|,$|\s+" if re.search(r"[\s;]", text) else ",", text)
+    while words and not words[-1]:
+        words.pop()
+    return [word.strip('"') for word in words]
+
+
 def content_lines(path: Path) -> list[Line]:
-    """The lines that are not blank or comments."""
-    rows = (text.partition("#")[0].split() for text in read_lines(path))
+    """The lines that are not blank or comments. Commas or semicolons may separate words, as a spreadsheet has it."""
+    rows = (_words(text.partition("#")[0].strip()) for text in read_lines(path))
     return [Line(path, number, words) for number, words in enumerate(rows, 1) if words]
 
 

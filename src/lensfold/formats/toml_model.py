@@ -15,11 +15,15 @@ from lensfold.runtime.files import read_lines
 
 def read_toml(path: Path, images: Path | None = None, sigma: float | None = None) -> Model:
     """A model and the catalogues that it names, or these `images` with this `sigma` where they have no errors."""
+    return Model.from_dict(with_images(parse_toml("\n".join(read_lines(path)), path), images, sigma), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """A model file's structure."""
     try:
-        table = tomllib.loads("\n".join(read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"is not valid TOML: {error}", path) from None
-    return Model.from_dict(with_images(table, images, sigma), path)
 
 
 def with_images(table: Mapping[str, Any], images: Path | None, sigma: float | None) -> Mapping[str, Any]:
@@ -43,17 +47,17 @@ def toml_text(spec: ModelSpec) -> str:
 
 
 def _lines(table: dict[str, Any]) -> str:
-    return "".join(f"{_key(key)} = {_inline(value)}\n" for key, value in table.items())
+    return "".join(f"{_key(key)} = {inline_toml(value)}\n" for key, value in table.items())
 
 
 def _key(key: str) -> str:
     return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
 
 
-def _inline(value: Any) -> str:
+def inline_toml(value: Any) -> str:
     """tomli_w writes the scalars, but has no setting for inline tables."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(key)} = {_inline(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{_key(key)} = {inline_toml(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_inline, value)) + "]"
+        return "[" + ", ".join(map(inline_toml, value)) + "]"
     return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()

@@ -222,7 +222,8 @@ class Coordinates:
         kinds, scaled = np.array([axis.kind for axis in self.axes]), parameters / [axis.factor for axis in self.axes]
         for kind in (_LOG, _AXIS_RATIO):
             scaled[:, kinds == kind] = _coordinate_of(kind, scaled[:, kinds == kind])
-        points = np.hstack([scaled, self.model.lens.plane.weight(redshifts)])
+        points, free = np.hstack([scaled, 0 * redshifts]), (self.space.lower < self.space.upper)[self.n_lens :]
+        points[:, self.n_lens :][:, free] = self.model.lens.plane.weight(redshifts[:, free])
         return np.clip(points, self.space.lower, self.space.upper)
 
     def named(self, points: Floats, about: Floats | None = None) -> tuple[dict[str, Floats], Floats]:

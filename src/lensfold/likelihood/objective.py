@@ -38,6 +38,7 @@ class Solution:
     offsets: Floats  # predicted less observed positions, as rows of x and y
     sources: Floats  # a row of x and y for each source
     converged: bool
+    source_volume: float  # as `log_source_volume` gives it
     linear: Linearisation
     rows: Mask
 
@@ -63,7 +64,7 @@ class Solutions:
     offsets: Floats
     sources: Floats
     converged: Mask
-    source_volumes: Floats  # as `log_source_volume` gives them
+    source_volumes: Floats
     linear: Linearisation
     rows: Mask
 
@@ -251,7 +252,9 @@ class Objective:
         descend(problem.terms, batch, problem.linear, workspace(problem.linear, points.shape[1]), tolerance, max_steps)
 
         found = np.full((count, 2, len(used)), np.nan)
-        found[..., used] = scaled * sigma + 0 * batch.sources[:, None, self.catalogue.source_index[used], 0]
+        found[..., used] = np.where(
+            np.isfinite(batch.sources[:, None, self.catalogue.source_index[used], 0]), scaled * sigma, np.nan
+        )
         chi2 = np.where(batch.scores[:, 0] < np.inf, batch.scores[:, 0] + problem.penalty, np.inf)
         converged = (batch.scores[:, 1] > 0) & (chi2 < np.inf)
         return Solutions(
@@ -271,7 +274,13 @@ class Objective:
         found = self.minimise_many(point[None], mode, sources, offsets=offsets, missing=missing, **options)
         arrays = found.offsets[0], found.sources[0]
         return Solution(
-            found.points[0], float(found.chi2[0]), *arrays, bool(found.converged[0]), found.linear, found.rows
+            found.points[0],
+            float(found.chi2[0]),
+            *arrays,
+            bool(found.converged[0]),
+            float(found.source_volumes[0]),
+            found.linear,
+            found.rows,
         )
 
     def evaluate(

@@ -26,7 +26,7 @@ from lensfold.runtime.errors import InputError, blaming
 from lensfold.runtime.files import file_hash
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Components with their priors, and the data that they are to fit.
 
@@ -85,6 +85,17 @@ class Model:
         model = replace(model, parameters={name: replace(p, slot=model.slot(name)) for name, p in parameters.items()})
         model._check_planes()
         return model
+
+    def __repr__(self) -> str:
+        counts = {
+            "components": len(self.spec.components),
+            "free parameters": len(self.free_parameters),
+            "images": len(self.catalogue.images),
+            "sources": len(self.catalogue.sources),
+            "members": sum(galaxies.shape[1] for galaxies in self.members.values()),
+            "shapes": len(self.shear or ()),
+        }
+        return f"Model at z = {self.spec.redshift:g}: " + ", ".join(f"{n} {name}" for name, n in counts.items() if n)
 
     def with_spec(self, spec: ModelSpec, catalogue: ImageCatalogue | None = None) -> "Model":
         """Another specification for the same data, or for other images."""

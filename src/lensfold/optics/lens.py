@@ -21,6 +21,7 @@ from lensfold.runtime.arrays import Floats, Integers, floats
 from lensfold.runtime.errors import InputError
 from lensfold.runtime.executor import SERIAL, Runner
 
+_LISTED = 20  # components, in a lens's text
 _CHUNK = 16384  # points in one task
 _CIRCLE = np.exp(2j * np.pi * (np.arange(128) + 0.5) / 128)
 
@@ -101,7 +102,7 @@ class CriticalCurve:
     caustic: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Lens:
     """A sum of components in one plane or several. `Model.lens` and a result's `lens` give one."""
 
@@ -132,6 +133,17 @@ class Lens:
     def plane(self) -> Plane:
         """The nearest plane, or the only one."""
         return self.planes[0]
+
+    def __repr__(self) -> str:
+        lines = []
+        for k, profile in enumerate(self.profiles[:_LISTED]):
+            values = ", ".join(
+                f"{p.name} = {value:.4g}" for p, value in zip(profile.parameters, self.block(k), strict=False)
+            )
+            lines.append(f"  {profile.name} at z = {self.planes[self.homes[k]].redshift:g}: {values}")
+        return "\n".join(
+            [f"Lens of {len(self.profiles)} components", *lines, *["  ..."] * (len(self.profiles) > _LISTED)]
+        )
 
     def with_values(self, values: Floats) -> "Lens":
         """The same components with other parameters."""

@@ -83,7 +83,7 @@ class Core:
         for points in draws:
             objective, solution = self.refit(self.prior.values(points))
             exact = (
-                -solution.chi2 / 2 - np.log(np.diag(curvature(objective, solution)[1])).sum()
+                solution.source_volume - solution.chi2 / 2 - np.log(np.diag(curvature(objective, solution)[1])).sum()
                 if solution.converged
                 else -np.inf
             )
