@@ -90,10 +90,8 @@ def glafic_rate(original, draws, seconds):
 def compare(name, seconds):
     path = DATA / name / "model.input"
     runs = [timed(lambda seed=seed: lensfold.sample(path, seed=seed, workers=1)) for seed in range(3)]
-    rate, draws = (
-        sum(result.min_ess for _, result in runs) / sum(result.seconds for _, result in runs),
-        runs[0][1].draws,
-    )
+    rate = sum(result.min_ess for _, result in runs) / sum(result.seconds for _, result in runs)
+    draws = runs[0][1].draws
     print(
         f"{name}: lensfold {rate:.1f} a second, in runs of",
         *(f"{result.seconds:.1f} s" for _, result in runs),

@@ -23,10 +23,8 @@ def run_layout(folder, realisations, task):
         **base, **(paper_mock.spare_halo() if extra == "two halos" else paper_mock.multipoles())
     )
     options = paper_mock.options(n_sources, layout, realisations=realisations, posteriors=0)
-    right, wrong = (
-        lensfold.calibrate(correct, **options),
-        lensfold.calibrate(correct, [overfitted], rescale=True, **options),
-    )
+    right = lensfold.calibrate(correct, **options)
+    wrong = lensfold.calibrate(correct, [overfitted], rescale=True, **options)
     return right.truth, overfitted, *right.calibrations.values(), *wrong.calibrations.values()
 
 

@@ -87,3 +87,13 @@ def test_no_outer_search_sees_the_sources_that_it_predicts(monkeypatch):
     lensfold.grow(paper_model().with_catalogue(observed(paper_model(planted=PLANTED["halo"]))), **QUICK)
     assert [components for _, components in seen] == [2, 2, 2]
     assert [sum(str(s) in names for names, _ in seen) for s in range(1, 16)] == [2] * 15
+
+
+def test_sources_that_share_a_redshift_can_be_held_out_apart():
+    table = paper_model().spec.model_dump(exclude_defaults=True)
+    images = lensfold.simulate(paper_model(), lensfold.Population(8, redshifts=(3, 3), faintest=1.0)).model.images
+    table["sources"] = {"1": {"z": {"uniform": [1, 6]}}, "2": {"z": "sources.1.z"}, "3": {"z": "sources.1.z"}}
+    model = paper_model().with_spec(lensfold.load(table).spec, images)
+    result = lensfold.grow(model, groups="none", starts=2, outer_folds=8)
+    assert result.sources[0].z == result.sources[2].z == pytest.approx(3, abs=0.3)
+    assert result.summary["outer"]["unmatched"] == len(result.jackknife.unmatched) == 0

@@ -113,17 +113,13 @@ def test_values_limits_and_catalogues_are_translated(path):
 
 
 def test_a_dpie_has_lenstools_convergence(path):
-    lens, shape, core, cut = (
-        lensfold.load(path).lens.only([0]),
-        1 / 3,
-        50 * lensfold.load(path).lens.plane.kiloparsec,
-        300,
-    )
+    lens = lensfold.load(path).lens.only([0])
+    shape = 1 / 3
+    core = 50 * lensfold.load(path).lens.plane.kiloparsec
+    cut = 300
     turned = ((X - 1) + 1j * (Y + 2)) * np.exp(-1j * np.radians(400))
-    square, b = (
-        (turned.real / (1 + shape)) ** 2 + (turned.imag / (1 - shape)) ** 2,
-        6 * np.pi * (1100 / 299792.458) ** 2 * 206264.806,
-    )
+    square = (turned.real / (1 + shape)) ** 2 + (turned.imag / (1 - shape)) ** 2
+    b = 6 * np.pi * (1100 / 299792.458) ** 2 * 206264.806
     expected = b / 2 * cut / (cut - core) * ((core**2 + square) ** -0.5 - (cut**2 + square) ** -0.5)
     np.testing.assert_allclose(lens.weighted_field(X, Y, 1.0).kappa, expected, rtol=1e-6)
 

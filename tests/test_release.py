@@ -55,10 +55,8 @@ def test_tiles_give_the_direct_field():
         ("members", {"galaxies": galaxies}), ("nfw", {"q": 0.3}), ("multipole", {"order": 9}), ("point_mass", {"x": 9})
     )
     grid = Grid(3, -2, 0.3, (301, 417))
-    found, expected = (
-        lens.maps(Tiling.of(grid.shape, grid.locate), lens.weights(2), True),
-        lens.field(*grid.centres, 2, True),
-    )
+    found = lens.maps(Tiling.of(grid.shape, grid.locate), lens.weights(2), True)
+    expected = lens.field(*grid.centres, 2, True)
     np.testing.assert_allclose(rows_of(found), rows_of(expected), atol=5e-5, rtol=1e-6)
     np.testing.assert_allclose(found.potential, expected.potential, atol=1e-3, rtol=1e-6)
 
@@ -100,10 +98,8 @@ def test_ensemble_regions_and_tables(sampled, tmp_path):
     targets = lensfold.predict(sampled, {"ra": ra, "dec": dec, "z": [2] * 5}, draws=300).tables["targets"]
     assert len(draws) == 60
     np.testing.assert_allclose(draws.std(axis=0), (targets["kappa_high"] - targets["kappa_low"]) / 2, rtol=0.4)
-    regions, images = (
-        {path.stem: Regions.read(path, format="ds9") for path in tmp_path.glob("*.reg")},
-        Table.read(tmp_path / "images.ecsv"),
-    )
+    regions = {path.stem: Regions.read(path, format="ds9") for path in tmp_path.glob("*.reg")}
+    images = Table.read(tmp_path / "images.ecsv")
     assert regions["images"][0].center.separation(SkyCoord(images["ra"][0], images["dec"][0], unit="deg")).arcsec < 1e-3
     assert (regions["images"][0].meta["text"], images["id"][0]) == ("<b>)1_$&/x,", NAME)
     assert len(regions["members"]) == sampled.model.members["galaxies"].shape[1]

@@ -93,10 +93,8 @@ def test_a_jackknife_is_the_same_anywhere_on_the_sky_in_any_order(
         table[generator.permutation(len(table))].write(folder / name)
         return str(folder / name)
 
-    sources, (x, y, luminosity, q, angle) = (
-        [catalogue.sources[s] for s in catalogue.source_index],
-        reference.model.members["galaxies"],
-    )
+    sources = [catalogue.sources[s] for s in catalogue.source_index]
+    x, y, luminosity, q, angle = reference.model.members["galaxies"]
     redshifts = {"z": [source.z or -1 for source in sources], "z_err": [source.z_err for source in sources]}
     images = write(
         "images.csv", *catalogue.positions, id=[i.name for i in catalogue.images], sigma=catalogue.sigma, **redshifts

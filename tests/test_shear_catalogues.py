@@ -86,13 +86,11 @@ def test_distortions_become_ellipticities(load, table):
 
 def test_failed_rows_are_counted_and_large_ellipticities_kept(load, table):
     table["weight"] = 1.0
-    table["e1"][:3], table["e2"][3:5], table["z"][5:9], table["weight"][9:10], table["x"][10] = (
-        -99,
-        np.nan,
-        -1,
-        0,
-        np.inf,
-    )
+    table["e1"][:3] = -99
+    table["e2"][3:5] = np.nan
+    table["z"][5:9] = -1
+    table["weight"][9:10] = 0
+    table["x"][10] = np.inf
     table["e1"][20:50], table["e2"][20:50], table["e1"][60] = 0, 0, 1.3
     found = load(table)
     assert sorted(found.dropped.values()) == [1, 1, 2, 3, 4, 30]

@@ -144,10 +144,8 @@ class _Study:
 
     def posterior(self, number: int) -> dict[str, Floats] | None:
         """The intervals of one realisation, fitted and sampled as a real catalogue is."""
-        model, settings = (
-            observed(self.best.objective, self.mocks(range(number, number + 1)).noise[0]),
-            self.settings.jackknife,
-        )
+        model = observed(self.best.objective, self.mocks(range(number, number + 1)).noise[0])
+        settings = self.settings.jackknife
         try:
             best = fit_model(model, self.best.likelihood, settings.starts, settings.seed, SERIAL)
             points, scales = sample_posterior(best, False, DEFAULT_CHAINS, DEFAULT_ESS, settings.seed + number, SERIAL)[

@@ -73,10 +73,8 @@ def _rows(model: Model) -> dict[str, tuple[object, ...]]:
     """All that is measured of each image but its position and error."""
     catalogue, rows = model.images, dict[str, tuple[object, ...]]()
     for source, prior, own in zip(catalogue.sources, model.redshifts, catalogue.slices, strict=True):
-        siblings, z = (
-            sorted(image.name for image in catalogue.images[own]),
-            prior.gaussian if prior.free else prior.start,
-        )
+        siblings = sorted(image.name for image in catalogue.images[own])
+        z = prior.gaussian if prior.free else prior.start
         rows |= {i.name: (siblings, z, source.group, i.delay, i.brightness, i.parity) for i in catalogue.images[own]}
     return rows
 

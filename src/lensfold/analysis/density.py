@@ -24,11 +24,9 @@ class Density:
     """
 
     def __init__(self, model: Model, likelihood: Likelihood, marginal: bool) -> None:
-        self._objective, self._mode, self._marginal = (
-            Objective(model),
-            IMAGE if likelihood == "image" else LINEAR,
-            marginal,
-        )
+        self._objective = Objective(model)
+        self._mode = IMAGE if likelihood == "image" else LINEAR
+        self._marginal = marginal
         own = model.own_redshifts(range(len(model.redshifts)))
         self.names = [parameter.name for parameter in model.free_parameters] + [redshift_name(name) for name in own]
         self._priors, self._sources = proper_priors(self._objective.coordinates), [s for _, s in own.values()]

@@ -231,10 +231,8 @@ def _run_fold(best: BestFit, settings: JackknifeSettings, held_out: list[int]) -
                 images.append(HeldOutImage(image.name, image.source, image.x, image.y, image.sigma, z, *numbers))
     except (ConvergenceError, np.linalg.LinAlgError) as error:
         return Fold(names, str(error))
-    lens, parameters = (
-        objective.coordinates.decode(solution.point)[0],
-        objective.coordinates.parameters(solution.point)[0],
-    )
+    lens = objective.coordinates.decode(solution.point)[0]
+    parameters = objective.coordinates.parameters(solution.point)[0]
     sums = linear_sums(objective, solution.rows, gain, responses, settings.seed)
     return Fold(names, "", solution.chi2, lens, parameters, images, sums)
 

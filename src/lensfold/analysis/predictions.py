@@ -7,7 +7,7 @@ import numpy as np
 
 from lensfold.likelihood.objective import Objective
 from lensfold.likelihood.positions import IMAGE
-from lensfold.optics.lens import Field
+from lensfold.optics.observables import Field
 from lensfold.runtime.arrays import Floats, Mask
 
 QUANTITIES = ("magnification", "kappa", "gamma1", "gamma2", "gamma")

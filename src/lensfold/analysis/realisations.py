@@ -66,18 +66,14 @@ class Realisations:
                 found = objective.minimise_many(points, IMAGE, sources, offsets=estimate, **options)  # type: ignore[arg-type]
                 for k in np.flatnonzero(self._doubtful(found, sources)):
                     one = fit_images(objective.with_noise(self.noise[k]), points[k], sources, verify=False)
-                    found.points[k], found.chi2[k], found.offsets[k], found.converged[k] = (
-                        one.point,
-                        one.chi2,
-                        one.offsets,
-                        one.converged,
-                    )
+                    found.points[k] = one.point
+                    found.chi2[k] = one.chi2
+                    found.offsets[k] = one.offsets
+                    found.converged[k] = one.converged
             better = found.converged & (found.chi2 < best.chi2)
-            best.points[better], best.chi2[better], best.offsets[better] = (
-                found.points[better],
-                found.chi2[better],
-                found.offsets[better],
-            )
+            best.points[better] = found.points[better]
+            best.chi2[better] = found.chi2[better]
+            best.offsets[better] = found.offsets[better]
         return best
 
     def held_out(

@@ -203,10 +203,8 @@ class Stored:
         if "posterior.nc" in files:
             from lensfold.formats.netcdf import read_draws
 
-            draws, inputs[folder / "posterior.nc"] = (
-                read_draws(folder / "posterior.nc"),
-                file_hash(folder / "posterior.nc"),
-            )
+            draws = read_draws(folder / "posterior.nc")
+            inputs[folder / "posterior.nc"] = file_hash(folder / "posterior.nc")
         return cls(replace(model, path=folder, inputs=inputs), draws)
 
     def posterior(self, job: Job) -> tuple[BestFit, Posterior]:

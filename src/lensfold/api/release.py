@@ -1,6 +1,6 @@
 """Maps, regions and tables for publication."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,14 +20,21 @@ from lensfold.api.results import Origin, Result
 from lensfold.api.warm_up import warm_up_sampling
 from lensfold.cosmology.distances import MAX_REDSHIFT
 from lensfold.data.sheet import MAX_OFFSET
+from lensfold.formats.ds9 import curve_regions, image_regions, member_regions
+from lensfold.formats.fits_maps import world_cards
+from lensfold.formats.latex import latex_text
+from lensfold.formats.release_maps import Sheets, redshift_tag
+from lensfold.formats.sky_images import image_pixels, resampled
+from lensfold.formats.tables import fit_tables, make_table
 from lensfold.model.model import Model
 from lensfold.optics.grid import Grid
-from lensfold.optics.lens import CriticalCurve, Field, Lens
+from lensfold.optics.lens import Lens
+from lensfold.optics.observables import CriticalCurve, Field
 from lensfold.optics.tiling import Tiling
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import DEFAULT_DRAWS, DEFAULT_ENSEMBLE, RELEASE_PIXELS, RELEASE_REDSHIFTS
 from lensfold.runtime.errors import InputError, check_range
-from lensfold.runtime.executor import SERIAL, Runner, task_generator
+from lensfold.runtime.executor import Runner, task_generator
 from lensfold.runtime.files import file_hash
 
 if TYPE_CHECKING:
@@ -38,35 +45,6 @@ if TYPE_CHECKING:
 MAX_PIXELS = 12000  # along a side
 MAX_ENSEMBLE = 1000
 _PICTURE = 700  # pixels
-
-
-@dataclass(frozen=True)
-class _Sheets:
-    """The maps of any lens on one image."""
-
-    tiling: Tiling
-    cards: dict[str, Any]
-    redshifts: tuple[float, ...]
-    z_lens: float
-
-    def files(self, lens: Lens, fields: Mapping[float | None, Field]) -> dict[str, Callable[[], bytes]]:
-        from lensfold.formats.release_maps import field_files, lens_cards, magnification_file
-
-        files, cards = dict[str, Callable[[], bytes]](), self.cards | lens_cards(lens, self.z_lens)
-        for z, field in fields.items():
-            files |= field_files(field, z, cards)
-            for own in [z] if z else self.redshifts:
-                files |= magnification_file(field, 1.0 if z else float(lens.plane.weight(own)), own, cards)
-        return files
-
-    def fields(self, lens: Lens, potential: bool, runner: Runner) -> dict[float | None, Field]:
-        if len(lens.planes) == 1:
-            return {None: lens.maps(self.tiling, np.ones(1), potential, runner)}
-        return {z: lens.maps(self.tiling, lens.weights(z), runner=runner) for z in self.redshifts}
-
-    def draw(self, names: Sequence[str], lens: Lens) -> list[bytes]:
-        files = self.files(lens, self.fields(lens, False, SERIAL))
-        return [files[name]() for name in names]
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +59,7 @@ class ReleaseResult(Result):
     fields: dict[float | None, Field]
     curves: dict[float, list[CriticalCurve]]
     ensemble: list[Lens]
-    _sheets: _Sheets
+    _sheets: Sheets
     _columns: dict[str, Columns]
     _view: Grid
     _background: Floats | None
@@ -89,12 +67,9 @@ class ReleaseResult(Result):
     @cached_property
     def tables(self) -> dict[str, "Table"]:
         """Astropy tables, by the names of their ECSV files."""
-        from lensfold.formats.tables import fit_tables, make_table
 
-        best, (images, parameters) = (
-            fit_tables(self.fit),
-            (self._columns.get(name, {}) for name in ("images", "parameters")),
-        )
+        best = fit_tables(self.fit)
+        images, parameters = (self._columns.get(name, {}) for name in ("images", "parameters"))
         redshifts = {source.source: source.z for source in self.fit.sources}
         observed = {name: best["residuals"][name].data for name in ("id", "source", "x", "y", "dx", "dy")}
         observed |= {"z": np.array([redshifts[image.source] for image in self.fit.images], float)}
@@ -141,7 +116,6 @@ class ReleaseResult(Result):
         ]
 
     def _files(self, runner: Runner) -> Mapping[str, Any]:
-        from lensfold.formats.latex import latex_text
 
         place = {"ra": ".6f", "dec": ".6f"} if self.fit.model.frame else {"x": ".2f", "y": ".2f"}
         maps = self._sheets.files(self.fit.lens, self.fields)
@@ -160,8 +134,6 @@ class ReleaseResult(Result):
         return {**texts, **self._regions(), **maps, **drawn}
 
     def _regions(self) -> dict[str, str]:
-        from lensfold.formats.ds9 import curve_regions, image_regions, member_regions
-        from lensfold.formats.release_maps import redshift_tag
 
         if not (frame := self.fit.model.frame):
             return {}
@@ -210,8 +182,6 @@ def release(
     `like`. The report shows the FITS image `background`. `ensemble` posterior maps are added: by default 100 if the
     result has a posterior. One that has none is sampled first.
     """
-    from lensfold.formats.fits_maps import world_cards
-    from lensfold.formats.sky_images import image_pixels, resampled
 
     stored = Stored.open(result)
     model, z_lens = stored.model, stored.model.lens.plane.redshift
@@ -227,10 +197,8 @@ def release(
         tiling, cards = image_pixels(Path(like), model.frame, MAX_PIXELS**2)
         (left, bottom), (right, top) = tiling.nodes.min(axis=(0, 1, 3, 4)), tiling.nodes.max(axis=(0, 1, 3, 4))
     else:
-        (left, right, bottom, top), pixels = (
-            extent or _default_extent(model),
-            RELEASE_PIXELS if pixels is None else pixels,
-        )
+        left, right, bottom, top = extent or _default_extent(model)
+        pixels = RELEASE_PIXELS if pixels is None else pixels
         check_range("pixels", pixels, 2, MAX_PIXELS)
         if not (-MAX_OFFSET < left < right < MAX_OFFSET and -MAX_OFFSET < bottom < top < MAX_OFFSET):
             raise InputError("the extent must go from low to high in x and in y, within 10 degrees of the centre")
@@ -245,7 +213,7 @@ def release(
         best, posterior = (
             stored.posterior(job) if ensemble or stored.draws else (score_model(model, model.spec.likelihood), None)
         )
-        fit, sheets, columns, lenses = describe(best), _Sheets(tiling, cards, redshifts, model.spec.redshift), {}, []
+        fit, sheets, columns, lenses = describe(best), Sheets(tiling, cards, redshifts, model.spec.redshift), {}, []
         if posterior:
             lenses = [best.objective.coordinates.decode(point)[0] for point in posterior.thinned(ensemble)[0]]
             points, scales = posterior.thinned(DEFAULT_DRAWS)

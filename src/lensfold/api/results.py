@@ -196,12 +196,10 @@ class JackknifeResult(FitResult):
         return [*super().lines, heading, verdict.headline, *(f"- {line}" for line in [*verdict.details, worst])]
 
     def _figures(self) -> dict[str, Any]:
-        jackknife, verdict, settings, p_value = (
-            self.jackknife,
-            self.verdict,
-            self.jackknife.settings,
-            self.jackknife.p_value,
-        )
+        jackknife = self.jackknife
+        verdict = self.verdict
+        settings = self.jackknife.settings
+        p_value = self.jackknife.p_value
         statistics = {
             "width": jackknife.width,
             "robust_width": jackknife.robust_width,

@@ -27,7 +27,8 @@ from lensfold.data.shear_reader import ShearOptions, read_shear
 from lensfold.likelihood.shear import ShearData
 from lensfold.model.halo_prior import HaloPrior
 from lensfold.model.model import Model
-from lensfold.model.spec import CosmologySpec, validate
+from lensfold.model.parameter_spec import validate
+from lensfold.model.spec import CosmologySpec
 from lensfold.optics.grid import Grid
 from lensfold.runtime.defaults import (
     DEFAULT_APERTURE,
@@ -107,7 +108,7 @@ def _catalogue(
             raise InputError(
                 "the shapes have RA and Dec, so the model needs `centre = { ra = ..., dec = ... }`", model.path
             )
-        raise InputError(f"the shapes must have the model's centre, {astuple(frame)}", shear.path)
+        shear = replace(shear, positions=frame.offsets(*shear.frame.sky(*shear.positions)))
     return replace(shear, frame=frame) if frame else shear
 
 

@@ -43,10 +43,8 @@ def sample(
     scheduler: Scheduler = None,
 ) -> None:
     """Draw from a model's posterior, until the chains agree."""
-    loaded, run = (
-        lensfold.load(model, images=images, sigma=sigma),
-        Run("sample", model, output, seed, workers, scheduler),
-    )
+    loaded = lensfold.load(model, images=images, sigma=sigma)
+    run = Run("sample", model, output, seed, workers, scheduler)
     options = {"free_sigma": free_sigma, "evidence": evidence, "error": error, "chains": chains, "ess": ess}
     run(loaded.inputs, lensfold.sample, loaded, likelihood=likelihood, starts=starts, **options)
 

@@ -77,10 +77,8 @@ def jackknife(
     scheduler: Scheduler = None,
 ) -> None:
     """Fit, then hold out each source in turn, refit, and predict its images."""
-    loaded, run = (
-        lensfold.load(model, images=images, sigma=sigma),
-        Run("jackknife", model, output, seed, workers, scheduler),
-    )
+    loaded = lensfold.load(model, images=images, sigma=sigma)
+    run = Run("jackknife", model, output, seed, workers, scheduler)
     held_out = {"groups": groups, "held_out_source": held_out_source, "held_out_redshift": held_out_redshift}
     run(loaded.inputs, lensfold.jackknife, loaded, likelihood=likelihood, mocks=mocks, starts=starts, **held_out)
 
@@ -100,10 +98,8 @@ def compare(
 ) -> None:
     """Rank models by how well they predict held-out images."""
     loaded = [lensfold.load(model, images=images, sigma=sigma) for model in models]
-    inputs, run = (
-        [file for one in loaded for file in one.inputs],
-        Run("compare", models[0], output, seed, workers, scheduler),
-    )
+    inputs = [file for one in loaded for file in one.inputs]
+    run = Run("compare", models[0], output, seed, workers, scheduler)
     run(inputs, lensfold.compare, loaded, likelihood=likelihood, groups=groups, starts=starts)
 
 

@@ -175,10 +175,8 @@ def run_hamiltonian(
     """Fill in the trace. `energy(problem, point, gradient, memory)` returns the smooth energy and the correction."""
     size = trace.points.shape[2]
     vectors, memories, energies = np.zeros((7, size)), np.zeros((2, trace.memories.shape[2])), np.zeros((2, 3))
-    now, new = (
-        _State(vectors[0], vectors[1], memories[0], energies[0]),
-        _State(vectors[2], vectors[3], memories[1], energies[1]),
-    )
+    now = _State(vectors[0], vectors[1], memories[0], energies[0])
+    new = _State(vectors[2], vectors[3], memories[1], energies[1])
     momentum, work = vectors[4], vectors[5:]
     for c in range(len(trace.points)):
         copy(trace.points[c, 0], now.point)

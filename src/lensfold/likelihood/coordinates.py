@@ -197,10 +197,8 @@ class Coordinates:
 
     def values(self, points: Floats) -> tuple[Floats, Floats]:
         """The model's values and the sources' redshifts, with a row for each point."""
-        values, redshifts = (
-            np.tile(self.model.values, (len(points), 1)),
-            np.empty((len(points), len(self.source_slots))),
-        )
+        values = np.tile(self.model.values, (len(points), 1))
+        redshifts = np.empty((len(points), len(self.source_slots)))
         _decode(self.assignment, np.ascontiguousarray(points), values, self.table, redshifts)
         tied = self.source_slots[:, 2] >= 0
         redshifts[:, tied] = values[:, self.source_slots[tied, 2]]

@@ -87,12 +87,10 @@ def source_weights(geometry: Geometry, z: float, weights: Floats) -> None:
 
 @inner
 def _follow_cosmology(geometry: Geometry, values: Floats) -> None:
-    matter, w0, table, state = (
-        values[geometry.cosmology + 1],
-        values[geometry.cosmology + 3],
-        geometry.table,
-        geometry.state,
-    )
+    matter = values[geometry.cosmology + 1]
+    w0 = values[geometry.cosmology + 3]
+    table = geometry.table
+    state = geometry.state
     curvature = 0.0 if geometry.flat else 1 - matter - values[geometry.cosmology + 2]
     if abs(curvature - state[_CURVATURE]) > 1e-12 or matter != state[_MATTER] or w0 != state[_W0]:
         state[_CURVATURE], state[_MATTER], state[_W0] = curvature, matter, w0
@@ -123,12 +121,10 @@ def place_planes(geometry: Geometry, lens: PackedLens) -> bool:
         source_weights(geometry, z, lens.couplings[p][:p])
     hubble = geometry.masses_at_H0 or hubble
     for k in range(len(geometry.scales)):
-        slot, kind, p, setting = (
-            geometry.scales[k, 0],
-            geometry.scales[k, 1],
-            geometry.scales[k, 2],
-            geometry.settings[k],
-        )
+        slot = geometry.scales[k, 0]
+        kind = geometry.scales[k, 1]
+        p = geometry.scales[k, 2]
+        setting = geometry.settings[k]
         z, rate = values[geometry.redshifts[p]], geometry.planes[1, p]
         distance = SPEED_OF_LIGHT / hubble * transverse(geometry.planes[0, p], curvature) / (1 + z)
         if kind == HALO_RADIUS:

@@ -80,10 +80,8 @@ def _react(halos: HaloSet, member: int, old: int, new: int, point: Floats) -> No
 @inlined
 def _changed(fields: Floats, change: Change, row: int, i: int) -> float:
     """A slot of -1 is the field of zeros."""
-    one, other = (
-        fields[change[1], row, i] - fields[change[0], row, i],
-        fields[change[3], row, i] - fields[change[2], row, i],
-    )
+    one = fields[change[1], row, i] - fields[change[0], row, i]
+    other = fields[change[3], row, i] - fields[change[2], row, i]
     return float(fields[_TOTAL, row, i] + one + other)
 
 
@@ -102,19 +100,15 @@ def _cost(galaxies: Floats, fields: Floats, change: Change, misses: Floats) -> f
     for i in range(len(misses) // 2):
         own, mean1, mean2, variance = _term(galaxies, fields, change, i)
         cost, inverse = cost + own, 1 / math.sqrt(variance)
-        misses[i], misses[np.uint64(count + i)] = (
-            (mean1 - galaxies[E1, i]) * inverse,
-            (mean2 - galaxies[E2, i]) * inverse,
-        )
+        misses[i] = (mean1 - galaxies[E1, i]) * inverse
+        misses[np.uint64(count + i)] = (mean2 - galaxies[E2, i]) * inverse
     return cost
 
 
 @inner
 def _score(halos: HaloSet, change: Change) -> float:
-    score, by_shapes = (
-        halos.null_cost - _cost(halos.galaxies, halos.fields, change, halos.misses),
-        halos.coupling.by_shapes,
-    )
+    score = halos.null_cost - _cost(halos.galaxies, halos.fields, change, halos.misses)
+    by_shapes = halos.coupling.by_shapes
     for k in range(halos.numbers.shape[2]):
         number = _changed(halos.numbers, change, 0, k)
         score += 0.5 * (number + dot(by_shapes[k], halos.misses)) ** 2 if k < len(by_shapes) else -0.5 * number**2
@@ -182,10 +176,8 @@ class HaloLikelihood:
 
     def run(self, target: Target, chains: Chains) -> None:
         """Fill in the chains."""
-        halos, shape = (
-            self.workspace(chains.points.shape[2]),
-            (len(target.firmness), min(_SENSORS, len(self.data.catalogue))),
-        )
+        halos = self.workspace(chains.points.shape[2])
+        shape = (len(target.firmness), min(_SENSORS, len(self.data.catalogue)))
         halos = halos._replace(reactions=np.zeros((*shape, 3, self.size)), sensors=np.zeros(shape, np.int64))
         for member in np.flatnonzero(target.firmness):
             halos.sensors[member], halos.reactions[member] = self._reaction(halos, target, int(member))

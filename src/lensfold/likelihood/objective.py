@@ -170,10 +170,8 @@ class Objective:
         lens, slots, geometry = self._packed, coordinates.source_slots, coordinates.geometry
         lens = lens._replace(values=self.values.copy(), tile=empty_tile())
         if not self.plain:
-            lens, geometry = (
-                lens._replace(couplings=lens.couplings.copy(), clocks=lens.clocks.copy()),
-                geometry.private(),
-            )
+            lens = lens._replace(couplings=lens.couplings.copy(), clocks=lens.clocks.copy())
+            geometry = geometry.private()
             slots = np.where([alone, alone, False], -1, slots)
         observed = self.catalogue.positions.compress(used, axis=1)
         first = owner[used].searchsorted(np.arange(self.n_sources + 1))

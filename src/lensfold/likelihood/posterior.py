@@ -89,10 +89,8 @@ def _energy(problem: Energy, x: Floats, gradient: Floats, memory: Floats) -> tup
     for j in range(len(links)):
         u, nudge = point[links[j, 0]], 1e-6 * terms.space.scale[links[j, 0]]
         density = _log_density(problem, j, u)
-        smooth, gradient[j] = (
-            smooth - density,
-            slopes[links[j, 0]] - (_log_density(problem, j, u + nudge) - density) / nudge,
-        )
+        smooth = smooth - density
+        gradient[j] = slopes[links[j, 0]] - (_log_density(problem, j, u + nudge) - density) / nudge
     for k in range(len(problem.discs)):
         a, b = problem.discs[k, 0], problem.discs[k, 1]
         radius, angle = point[links[a, 0]], point[links[b, 0]]
@@ -148,10 +146,8 @@ class PosteriorDensity:
     def mode_at(self, solution: Solution) -> Mode:
         """A minimum, with the Gauss-Newton curvature."""
         x, slopes = solution.point[self.free], jacobian(solution.linear, len(solution.point))[self.free]
-        lower, upper = (
-            self.objective.coordinates.space.lower[self.free],
-            self.objective.coordinates.space.upper[self.free],
-        )
+        lower = self.objective.coordinates.space.lower[self.free]
+        upper = self.objective.coordinates.space.upper[self.free]
         bounded = np.isfinite(upper)
         margin = 1e-4 * self.objective.coordinates.space.scale[self.free]
         x[bounded] = np.clip(x, lower + margin, upper - margin)[bounded]
@@ -176,10 +172,8 @@ class PosteriorDensity:
         points = np.tile(self.solution.point, (*x.shape[:-1], 1))
         points[..., self.free] = x[..., : len(self.free)]
         for a, b in self.discs:
-            points[..., self.free[a]], points[..., self.free[b]] = (
-                np.hypot(x[..., a], x[..., b]),
-                np.arctan2(x[..., b], x[..., a]),
-            )
+            points[..., self.free[a]] = np.hypot(x[..., a], x[..., b])
+            points[..., self.free[b]] = np.arctan2(x[..., b], x[..., a])
         return points
 
     def run(self, walls: Walls, moves: Moves, trace: Trace) -> None:

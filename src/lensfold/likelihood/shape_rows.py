@@ -41,11 +41,9 @@ def shape_residuals(shapes: Shapes, changed: bool, noise: Floats, residuals: Flo
         if changed:
             xx, yy, xy = xx + change[2, i], yy + change[3, i], xy + change[4, i]
         _, mean1, mean2, variance = galaxy_term(galaxies, i, (xx + yy) / 2, (xx - yy) / 2, xy)
-        unlensed, inverse, other = (
-            galaxies[INTRINSIC, i] + galaxies[OBSERVED, i],
-            1 / math.sqrt(variance),
-            np.uint64(count + i),
-        )
+        unlensed = galaxies[INTRINSIC, i] + galaxies[OBSERVED, i]
+        inverse = 1 / math.sqrt(variance)
+        other = np.uint64(count + i)
         residuals[i] = (mean1 - galaxies[E1, i] - math.sqrt(unlensed) * noise[i]) * inverse
         residuals[other] = (mean2 - galaxies[E2, i] - math.sqrt(unlensed) * noise[other]) * inverse
         logs += log(variance / unlensed)

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from lensfold.cosmology.plane import Plane
+from lensfold.model.parameter_spec import validate
 from lensfold.model.priors import Prior, resolve_prior
-from lensfold.model.spec import ComponentSpec, validate
+from lensfold.model.spec import ComponentSpec
 from lensfold.optics.lens import Lens
 from lensfold.profiles.base import AXIS_RATIO, CENTRE_X, Parameter
 from lensfold.profiles.registry import PROFILES
@@ -115,10 +116,8 @@ class HaloPrior:
             d.name: _axis_ratio(p.start) if name == "ellipticity" else p.start
             for d, (name, p) in zip(definitions, priors.items(), strict=True)
         }
-        halo, options = (
-            Lens.build(plane, [(component.definition, starts | component.options)]),
-            component.definition.options,
-        )
+        halo = Lens.build(plane, [(component.definition, starts | component.options)])
+        options = component.definition.options
         return cls(halo, priors, _tabulate(priors), {k: v for k, v in {**options, **component.options}.items() if v})
 
     @property
@@ -144,11 +143,9 @@ class HaloPrior:
 
     def around(self, x: float, y: float, width: float) -> tuple[Floats, Floats]:
         """The mean and standard deviation of each coordinate, for a halo within about `width` of a place."""
-        means, deviations, free = (
-            np.zeros(self.size),
-            np.ones(self.size),
-            [list(self.priors)[k] for k in self.quantiles.slots],
-        )
+        means = np.zeros(self.size)
+        deviations = np.ones(self.size)
+        free = [list(self.priors)[k] for k in self.quantiles.slots]
         for name, value in (("x", x), ("y", y)):
             if name in free:
                 j = free.index(name)

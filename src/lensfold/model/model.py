@@ -15,10 +15,11 @@ from lensfold.data.orientation import orient
 from lensfold.data.shear import ShearCatalogue
 from lensfold.data.shear_reader import ShearOptions, read_shear
 from lensfold.data.sky import Frame
+from lensfold.model.parameter_spec import ParameterSpec, validate
 from lensfold.model.parameters import ModelParameter, lens_parameters, source_parameters, with_ties_followed
 from lensfold.model.priors import Prior
 from lensfold.model.restart import restarted_spec
-from lensfold.model.spec import COSMOLOGY, ModelSpec, ParameterSpec, validate
+from lensfold.model.spec import COSMOLOGY, ModelSpec
 from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import Brightness
@@ -101,7 +102,15 @@ class Model:
         """Another specification for the same data, or for other images."""
         catalogue = catalogue or self.catalogue
         names = {source.name for source in catalogue.sources}
-        spec = spec.model_copy(update={"sources": {k: v for k, v in spec.sources.items() if k in names}})
+        gone = {f"sources.{name}.z": source.z for name, source in spec.sources.items() if name not in names}
+        sources = {
+            name: source.model_copy(update={"z": gone.get(source.z.tie, source.z)})
+            if source.z and source.z.tie
+            else source
+            for name, source in spec.sources.items()
+            if name in names
+        }  # one whose redshift was tied to that of a source now gone takes over its prior
+        spec = spec.model_copy(update={"sources": sources})
         members = {name: galaxies for name, galaxies in self.members.items() if name in spec.components}
         model = replace(self.assemble(spec, catalogue, members, self.path, self.inputs), notes=self.notes)
         return model.with_shear(self.shear)

@@ -10,8 +10,9 @@ import numpy as np
 
 from lensfold.cosmology.distances import MAX_REDSHIFT
 from lensfold.data.images import ImageCatalogue, Source
+from lensfold.model.parameter_spec import ParameterSpec
 from lensfold.model.priors import Prior, redshift_guess, redshift_prior, resolve_prior
-from lensfold.model.spec import COSMOLOGY, ModelSpec, ParameterSpec, SourceSpec
+from lensfold.model.spec import COSMOLOGY, ModelSpec, SourceSpec
 from lensfold.profiles.base import CENTRE_X, Parameter
 from lensfold.runtime.errors import InputError, blaming, unknown
 
@@ -64,6 +65,8 @@ def lens_parameters(spec: ModelSpec, path: Path | None) -> list[ModelParameter]:
     redshift = Parameter("redshift", "", (1e-3, 10), (min(0.01, spec.redshift), 10), spec.redshift)
     found = []
     for name, component in spec.components.items():
+        if name == "cosmology" or name.startswith("sources."):
+            raise InputError("is a reserved name; choose another", path, f"components.{name}")
         stated = component.parameters
         for definition in (*component.definition.parameters, *[redshift] * ("redshift" in stated)):
             found.append(_parameter(name, definition, stated.get(definition.name), path, f"components.{name}"))

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from lensfold.cosmology.distances import MAX_REDSHIFT
 from lensfold.data.images import Source
-from lensfold.model.spec import ParameterSpec
+from lensfold.model.parameter_spec import ParameterSpec
 from lensfold.profiles.base import Parameter
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.compilation import shared

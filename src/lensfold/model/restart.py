@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from lensfold.model.parameter_spec import ParameterSpec
 from lensfold.model.parameters import ModelParameter
 from lensfold.model.priors import LOGARITHM, Prior
-from lensfold.model.spec import ModelSpec, ParameterSpec, SourceSpec
+from lensfold.model.spec import ModelSpec, SourceSpec
 
 
 def _restarted(stated: ParameterSpec | None, prior: Prior, value: float) -> ParameterSpec:

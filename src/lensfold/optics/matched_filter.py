@@ -21,10 +21,8 @@ def tangential_signal(grid: Grid, positions: Floats, shapes: Floats, weights: Fl
         template = (
             -(offset.conj() ** 2) / (abs(offset) ** 2 + core**2) ** 1.5 * np.exp(-((abs(offset) / (12 * core)) ** 2))
         )
-        found, variance = (
-            fft.ifft2(signal * fft.fft2(template)).real,
-            fft.ifft2(coverage * fft.fft2(abs(template) ** 2)).real,
-        )
+        found = fft.ifft2(signal * fft.fft2(template)).real
+        variance = fft.ifft2(coverage * fft.fft2(abs(template) ** 2)).real
         ratios.append((found / np.sqrt(np.maximum(variance, 1e-3 * variance.max())))[: grid.shape[0], : grid.shape[1]])
     return np.array(ratios)
 

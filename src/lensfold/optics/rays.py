@@ -28,13 +28,11 @@ def empty_trace(lens: PackedLens, count: int) -> Floats:
 def bending(trace: Floats, i: int, weights: Floats) -> Bending:
     """Ray i's field for a source with these weights of the first planes."""
     w = weights[0]
-    x, y, xx, yy, xy = (
-        w * trace[0, 0, i],
-        w * trace[0, 1, i],
-        w * trace[0, 2, i],
-        w * trace[0, 3, i],
-        w * trace[0, 4, i],
-    )
+    x = w * trace[0, 0, i]
+    y = w * trace[0, 1, i]
+    xx = w * trace[0, 2, i]
+    yy = w * trace[0, 3, i]
+    xy = w * trace[0, 4, i]
     rotation = 0.0
     for p in range(1, len(weights)):
         w = weights[p]

@@ -26,10 +26,8 @@ def _sum_field(lens: PackedLens, points: Floats, field: Floats) -> None:
 
 
 def _field_of(lens: PackedLens, chosen: Mask, points: Floats, rows: int) -> Floats:
-    field, some = (
-        np.empty((rows, points[0].size)),
-        lens._replace(kernels=lens.kernels[chosen], spans=lens.spans[chosen]),
-    )
+    field = np.empty((rows, points[0].size))
+    some = lens._replace(kernels=lens.kernels[chosen], spans=lens.spans[chosen])
     _sum_field(some, points.reshape(2, -1), field)
     return field.reshape(rows, *points.shape[1:])
 

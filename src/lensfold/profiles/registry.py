@@ -50,10 +50,8 @@ def register_profile(
         taken = {"mass", "concentration", "scale_radius", "kappa", "size", "x", "y", "q", "angle", "radius", "redshift"}
         if not low < high or key in taken:
             raise InputError(f"a shape needs a name of its own and a range from low to high; not {shape}")
-        parameter, pivot = (
-            Parameter(key, "", (low, high), (low, high), (low + high) / 2),
-            min(2 * low - high, 0) * (low <= 0),
-        )
+        parameter = Parameter(key, "", (low, high), (low, high), (low + high) / 2)
+        pivot = min(2 * low - high, 0) * (low <= 0)
     profiles = Radial(
         name, CENTRAL_KAPPA if convergence else HALO, convergence and law, density and law, parameter, pivot
     ).profiles()

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from lensfold.analysis.diagnostics import Fit
 from lensfold.optics.grid import Grid
-from lensfold.optics.lens import CriticalCurve
+from lensfold.optics.observables import CriticalCurve
 from lensfold.optics.tiling import Tiling
 from lensfold.report.plots import BLUE, INK, ORANGE, RED, label_sky
 from lensfold.runtime.arrays import Floats

@@ -50,10 +50,8 @@ class _Residuals:
     ) -> Iterator[tuple[int, float]]:
         """The columns that gain most, with their amplitudes; then those that do so beyond their best source."""
         shifts = self.left @ deflections
-        stiffness, pull = (
-            (shifts * (self.response @ deflections)).sum(axis=0) + 1e-9,
-            -self.residuals @ self.response @ deflections,
-        )
+        stiffness = (shifts * (self.response @ deflections)).sum(axis=0) + 1e-9
+        pull = -self.residuals @ self.response @ deflections
         amplitudes = np.clip(pull / stiffness, least, most)
         gains = amplitudes * (2 * pull - amplitudes * stiffness)
         by_group = self.groups @ (self.residuals[:, None] ** 2 - (self.residuals[:, None] + amplitudes * shifts) ** 2)

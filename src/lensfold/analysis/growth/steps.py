@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from lensfold.model.model import Model
-from lensfold.model.spec import ComponentSpec, ParameterSpec, validate
+from lensfold.model.parameter_spec import ParameterSpec, validate
+from lensfold.model.spec import ComponentSpec
 from lensfold.profiles.dpie import DPIE
 from lensfold.profiles.members import scaled_galaxies
 

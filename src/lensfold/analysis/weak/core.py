@@ -106,10 +106,8 @@ def _corrected(
     generator, weigh = task_generator(seed, 10), partial(core.log_likelihoods, approximate)
     alone = weigh(np.empty((1, 0, core.prior.size)))[0, 0]
     draws = {n: points[generator.permutation(len(points))] for n, points in found.draws.items()}
-    scores, wanted = (
-        {n: np.empty((0, 2)) for n in draws},
-        {n: min(_FIRST_DRAWS, len(draws[n])) if n else 1 for n in draws},
-    )
+    scores = {n: np.empty((0, 2)) for n in draws}
+    wanted = {n: min(_FIRST_DRAWS, len(draws[n])) if n else 1 for n in draws}
     values, errors, weights = {}, {}, {}
     while tasks := [(n, k) for n in draws for k in range(len(scores[n]), wanted[n], _BATCH)]:
         batches = [draws[n][k : min(k + _BATCH, wanted[n])] for n, k in tasks]

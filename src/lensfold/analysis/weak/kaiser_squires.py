@@ -30,11 +30,9 @@ class KaiserSquiresMap(MassMap):
 
 class _Inversion:
     def __init__(self, data: ShearData, grid: Grid, fwhm: float) -> None:
-        self.grid, self.coarse = (
-            grid,
-            Grid.covering(
-                grid.extent, min(max(grid.shape), max(64, int(_WORKING_PIXELS * max(grid.shape) * grid.pixel / fwhm)))
-            ),
+        self.grid = grid
+        self.coarse = Grid.covering(
+            grid.extent, min(max(grid.shape), max(64, int(_WORKING_PIXELS * max(grid.shape) * grid.pixel / fwhm)))
         )
         self.sigma = fwhm / FWHM_OVER_SIGMA / self.coarse.pixel
         self.binning, self.refining = (

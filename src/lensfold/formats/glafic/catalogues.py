@@ -13,7 +13,8 @@ from lensfold.data.members import MEMBER_ALIASES, members_of
 from lensfold.data.sheet import Sheet
 from lensfold.formats.lines import content_lines
 from lensfold.formats.translation import Table
-from lensfold.model.spec import ConstraintSpec, validate
+from lensfold.model.parameter_spec import validate
+from lensfold.model.spec import ConstraintSpec
 from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import Quantity
 from lensfold.runtime.errors import unknown

@@ -14,8 +14,9 @@ from lensfold.formats.glafic.script import Entry, Script, read_script
 from lensfold.formats.lines import content_lines
 from lensfold.formats.translation import Table, Unit
 from lensfold.model.model import Model
+from lensfold.model.parameter_spec import validate
 from lensfold.model.spec import COSMOLOGY as COSMOLOGICAL_PARAMETERS
-from lensfold.model.spec import ModelSpec, validate
+from lensfold.model.spec import ModelSpec
 from lensfold.profiles.registry import PROFILES
 from lensfold.runtime.errors import unknown
 from lensfold.runtime.files import file_hash

@@ -61,10 +61,8 @@ class _Writer:
         if name in ("dpie", "pseudo_jaffe"):
             name, factors = "pseudo_jaffe", self.export.dpie_factors(piece, False, False)
         if options.get("z_source", 0) is None and name not in ("power_law", "power_law_potential", "fold"):
-            options["z_source"], factors = (
-                _FIDUCIAL,
-                dict.fromkeys(_AMPLITUDES, 1 / float(piece.plane.weight(_FIDUCIAL))),
-            )
+            options["z_source"] = _FIDUCIAL
+            factors = dict.fromkeys(_AMPLITUDES, 1 / float(piece.plane.weight(_FIDUCIAL)))
         kind = next((kind for kind, translation in LENSES.items() if translation.profile == name), None)
         other_radius = (
             name.endswith("_potential") and options["radius"] != "quadratic" and not piece.is_fixed_at("q", 1)

@@ -65,10 +65,8 @@ class Components:
 
     def add_potential(self, block: Block, limit: Block | None) -> None:
         """With its limits, if it is optimised."""
-        plane, name = (
-            self._plane(block),
-            self._name(block.heading.words[1].replace(".", "_") if block.heading.words[1:] else ""),
-        )
+        plane = self._plane(block)
+        name = self._name(block.heading.words[1].replace(".", "_") if block.heading.words[1:] else "")
         line, known = required(block, dict(block.lines), "profile"), potentials(plane)
         if not (translation := known.get(line.integer(1, 0, 9999, "the profile"))):
             raise line.error(f"profile {line.words[1]} is not supported; use {', '.join(map(str, sorted(known)))}")

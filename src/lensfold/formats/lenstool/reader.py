@@ -13,7 +13,8 @@ from lensfold.formats.lenstool.conventions import COSMOLOGY
 from lensfold.formats.lines import Line
 from lensfold.formats.translation import Table, Unit
 from lensfold.model.model import Model
-from lensfold.model.spec import CentreSpec, CosmologySpec, ModelSpec, validate
+from lensfold.model.parameter_spec import validate
+from lensfold.model.spec import CentreSpec, CosmologySpec, ModelSpec
 from lensfold.runtime.errors import InputError, unknown
 from lensfold.runtime.files import file_hash
 

@@ -46,11 +46,9 @@ def _prior(number: Number) -> list[object]:
 
 def _potential(export: Export, piece: Piece) -> tuple[Rows, Rows]:
     """Its values, and its limits."""
-    name, factors, is_round = (
-        piece.profile.name,
-        dict[str, float](),
-        "q" in piece.parameters and piece.is_fixed_at("q", 1),
-    )
+    name = piece.profile.name
+    factors = dict[str, float]()
+    is_round = "q" in piece.parameters and piece.is_fixed_at("q", 1)
     if is_round and (name in ("nfw", "generalised_nfw") or (name == "isothermal" and piece.is_fixed_at("core", 0))):
         name += "_potential"
     elif name not in _PROFILES or (
@@ -75,10 +73,8 @@ def _potential(export: Export, piece: Piece) -> tuple[Rows, Rows]:
     values, limits, left = [["profile", code], ["z_lens", piece.plane.redshift]], [], dict(piece.parameters)
     for key, unit in (dict(potentials(piece.plane)[code].units) | {"z_lens": Unit("redshift")}).items():
         if parameter := left.pop(unit.name, None):
-            number, key = (
-                _number(export, parameter, unit.times(factors.get(unit.name, 1))),
-                "masse" if key == "mass" else key,
-            )
+            number = _number(export, parameter, unit.times(factors.get(unit.name, 1)))
+            key = "masse" if key == "mass" else key
             values += [[key, number.value]] * (key != "z_lens")
             limits += [[key, *_prior(number), 0.01]] * number.free
     return values, limits
