@@ -72,7 +72,7 @@ def main():
     print(
         "A right model: nothing added {:.0%}, nothing flagged {:.0%}".format(*run(left_alone).mean(axis=0)), flush=True
     )
-    for kind in ("halo", "perturber"):
+    for kind in ("perturber", "halo"):
         rows = run(planted, kind)
         for label, chosen in (("all", rows), ("chi2 up by 30 to 60", rows[rows[:, 0] < 60])):
             _, anything, found = chosen.mean(axis=0)

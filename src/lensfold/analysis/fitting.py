@@ -85,7 +85,9 @@ def fit_model(model: Model, likelihood: Likelihood, starts: int, seed: int, runn
         minima = linear_minima(objective, sources, own, own + random_starts(objective, extra, generator), runner)
         solution = best_solution(objective, sources, likelihood, minima)
         if solution and likelihood == "image":
-            solution = fit_images(objective, solution.point, sources, offsets=solution.offsets)
-        if solution and solution.converged:
+            # A minimum at the very edge of losing a source's images may not survive being followed afresh.
+            verified = fit_images(objective, solution.point, sources, offsets=solution.offsets)
+            solution = verified if verified.converged else solution
+        if solution:
             return BestFit(objective, likelihood, solution, minima)
     raise ConvergenceError("no start led to a converged fit; try a better first guess, or tighter priors")

@@ -57,7 +57,7 @@ class _SealedLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN8lensfold"):
-                function.linkage = "internal"
+                function.linkage = "private"
         super()._optimize_final_module()
 
 
