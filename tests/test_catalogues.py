@@ -176,7 +176,7 @@ def test_bad_members(tmp_path, text, message):
 def test_published_layouts_match_their_glafic_files(shared: Path, name, centre):
     folder, frame = shared / name, Frame(*centre)
     images = read_images(next(folder.glob("*_mulimage.txt")), frame, None, {})
-    theirs = read_observations(folder / "obs.dat", 99)
+    theirs = read_observations(folder / "obs.dat", 99, ())
     assert np.allclose(images.positions, theirs.positions, atol=0.01)
     assert np.array_equal(images.sigma, theirs.sigma)
     assert [source.z_err for source in images.sources] == [source.z_err for source in theirs.sources]

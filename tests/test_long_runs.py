@@ -109,12 +109,16 @@ def test_an_interrupted_run_resumes_only_with_the_same_data(mock, checkpoints, c
     assert len(list(checkpoints.glob("*"))) == changed
 
 
-def test_a_killed_command_goes_on_to_the_same_result(example):
-    arguments = ["calibrate", "model.toml", "--realisations", "400", "--posteriors", "0", "--workers", "1", "-o"]
-    before = set(checkpoint.ROOT.glob("*/*.pickle"))
-    with subprocess.Popen([sys.executable, "-m", "lensfold", *arguments, "killed"]) as process:
-        while process.poll() is None and len(set(checkpoint.ROOT.glob("*/*.pickle")) - before) < 2:
-            time.sleep(0.02)
+def test_a_killed_command_goes_on_to_the_same_result(example, checkpoints):
+    lensfold.fit("model.toml").save("true")
+    arguments = ["calibrate", "true/best.toml", "--realisations", "200", "--posteriors", "0", "--workers", "1", "-o"]
+    script = (
+        "import sys, pathlib, runpy; from lensfold.runtime import checkpoint; checkpoint.GRACE = 0;"
+        "checkpoint.ROOT = pathlib.Path(sys.argv.pop(1)); runpy.run_module('lensfold', run_name='__main__')"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, checkpoints, *arguments, "killed"]) as process:
+        while process.poll() is None and len(list(checkpoints.glob("*/*.pickle"))) < 5:
+            time.sleep(0.01)
         process.kill()
     assert not (example / "killed").exists()
     assert "Resuming" in CliRunner().invoke(app, [*arguments, "killed"]).output

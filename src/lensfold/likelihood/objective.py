@@ -112,7 +112,7 @@ class Objective:
         owners = [np.repeat(self.catalogue.source_index, 2), np.arange(self.n_sources), self.probes.links[:, 2]]
         self.row_sources: Integers = np.concatenate([*owners, np.full(edges[-1] - edges[3], -1)])
         self.noise, self.positions = np.zeros(edges[-1]), self.catalogue.positions
-        self._powers = parameter_powers(model.lens)
+        self._powers, self._perturbed = parameter_powers(model.lens), False
 
     def __getstate__(self) -> dict[str, Any]:
         """Kernels have other addresses in other processes."""
@@ -139,6 +139,15 @@ class Objective:
         other.positions = (
             self.catalogue.positions + noise[self.sections["images"]].reshape(-1, 2).T * self.catalogue.sigma
         )
+        return other
+
+    def perturbed(self, generator: np.random.Generator) -> "Objective":
+        """One whose minimum is nearly a draw from the posterior.
+
+        Noise on the shapes themselves would double their scatter, and so favour weak lenses, which scatter them more.
+        """
+        other = self.with_noise(generator.standard_normal(len(self.noise)) * self.noisy_rows)
+        other._perturbed = True
         return other
 
     def with_values(self, values: Floats) -> "Objective":
@@ -206,7 +215,7 @@ class Objective:
         )
         count = points.shape[1]
         arrays = component_cache(self._powers, count), empty_trace(self._packed, count), np.zeros((FIELD_ROWS, count))
-        return Shapes(galaxies, points, *arrays, variance_offset(galaxies))
+        return Shapes(galaxies, points, *arrays, variance_offset(galaxies), self._perturbed)
 
     @cached_property
     def _no_shapes(self) -> Shapes:

@@ -25,6 +25,7 @@ class Shapes(NamedTuple):
     trace: Floats
     change: Floats
     offset: float  # the constant
+    perturbed: bool  # whether noise moves the residuals, and not the data
 
 
 def variance_offset(galaxies: Floats) -> float:
@@ -43,8 +44,8 @@ def shape_residuals(shapes: Shapes, changed: bool, noise: Floats, residuals: Flo
         _, mean1, mean2, variance = galaxy_term(galaxies, i, (xx + yy) / 2, (xx - yy) / 2, xy)
         unlensed = galaxies[INTRINSIC, i] + galaxies[OBSERVED, i]
         inverse = 1 / math.sqrt(variance)
-        other = np.uint64(count + i)
-        residuals[i] = (mean1 - galaxies[E1, i] - math.sqrt(unlensed) * noise[i]) * inverse
-        residuals[other] = (mean2 - galaxies[E2, i] - math.sqrt(unlensed) * noise[other]) * inverse
+        other, gain = np.uint64(count + i), 1.0 if shapes.perturbed else math.sqrt(unlensed) * inverse
+        residuals[i] = (mean1 - galaxies[E1, i]) * inverse - gain * noise[i]
+        residuals[other] = (mean2 - galaxies[E2, i]) * inverse - gain * noise[other]
         logs += log(variance / unlensed)
     residuals[2 * count] = math.sqrt(shapes.offset + 2 * logs)

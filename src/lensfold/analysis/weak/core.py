@@ -44,7 +44,7 @@ class Core:
         return {}
 
     def refit(self, halos: Floats, generator: np.random.Generator | None = None) -> tuple[Objective, Solution]:
-        """Given a row of values for each halo. A `generator` adds noise to the data, which makes the fit a draw."""
+        """Given a row of values for each halo. With a `generator`, the fit is a draw."""
         if (count := len(halos)) not in self._objectives:
             components = self.model.spec.components | {f" halo {k}": self.prior.component for k in range(count)}
             self._objectives[count] = Objective(
@@ -55,7 +55,7 @@ class Core:
             np.concatenate([objective.values[:first], halos.ravel(), objective.values[first + halos.size :]])
         )
         if generator:
-            objective = objective.with_noise(generator.standard_normal(len(objective.noise)) * objective.noisy_rows)
+            objective = objective.perturbed(generator)
         solution = objective.minimise(self.point, LINEAR, objective.all_sources, tolerance=1e-6)
         if self.likelihood == "image" and objective.n_sources and solution.converged:
             solution = fit_images(
@@ -78,16 +78,17 @@ class Core:
         raise ConvergenceError("the model could not be refitted beneath the halos")
 
     def log_likelihoods(self, approximate: HaloLikelihood, draws: Floats) -> Floats:
-        """For each set of halos: the exact one, up to a constant, and the approximate one."""
+        """For each set of halos: the exact one, up to a constant; the approximate one; and the sources' volume."""
         rows, space = [], approximate.workspace(1)
         for points in draws:
             objective, solution = self.refit(self.prior.values(points))
             exact = (
-                solution.source_volume - solution.chi2 / 2 - np.log(np.diag(curvature(objective, solution)[1])).sum()
+                -solution.chi2 / 2 - np.log(np.diag(curvature(objective, solution)[1])).sum()
                 if solution.converged
                 else -np.inf
             )
-            rows.append((exact, log_likelihood(space, np.ascontiguousarray(points))))
+            volume = solution.source_volume if solution.converged else 0.0
+            rows.append((exact, log_likelihood(space, np.ascontiguousarray(points)), volume))
         return np.array(rows)
 
     def about(self, halos: Floats) -> tuple["Core", HaloLikelihood]:
@@ -104,18 +105,21 @@ def _corrected(
 ) -> tuple[Evidence, Floats, float]:
     """The evidence under the exact likelihood; the best draw of the best n; and the largest error of a correction."""
     generator, weigh = task_generator(seed, 10), partial(core.log_likelihoods, approximate)
-    alone = weigh(np.empty((1, 0, core.prior.size)))[0, 0]
+    alone = weigh(np.empty((1, 0, core.prior.size)))[0, ::2].sum()
     draws = {n: points[generator.permutation(len(points))] for n, points in found.draws.items()}
-    scores = {n: np.empty((0, 2)) for n in draws}
+    scores = {n: np.empty((0, 3)) for n in draws}
     wanted = {n: min(_FIRST_DRAWS, len(draws[n])) if n else 1 for n in draws}
     values, errors, weights = {}, {}, {}
     while tasks := [(n, k) for n in draws for k in range(len(scores[n]), wanted[n], _BATCH)]:
         batches = [draws[n][k : min(k + _BATCH, wanted[n])] for n, k in tasks]
         for (n, _), rows in zip(tasks, runner.map(weigh, batches, "Refitting the model"), strict=True):
             scores[n] = np.vstack([scores[n], rows])
-        for n, (exact, rough) in ((n, rows.T) for n, rows in scores.items()):
-            weights[n], gain = importance_weights(np.maximum(exact - alone - rough, -1e9), 1.0)
-            values[n], errors[n] = found.log_evidence[n] + gain * bool(n), float(weights[n].std() * len(exact) ** 0.5)
+        for n, (exact, rough, volume) in ((n, rows.T) for n, rows in scores.items()):
+            # As in `sample`, the sources' volume counts in the evidence and not in the draws.
+            ratio = np.maximum(exact - alone - rough, -1e9)
+            weights[n], (shares, gain) = importance_weights(ratio, 1.0)[0], importance_weights(ratio + volume, 1.0)
+            values[n] = found.log_evidence[n] + gain * bool(n)
+            errors[n] = float(max(shares.std(), weights[n].std()) * len(exact) ** 0.5)
         matter = [n for n in draws if values[n] > max(values.values()) - NEGLIGIBLE]
         for n in matter:
             if errors[n] > error and len(weights[n]) * (errors[n] / error) ** 2 < 2 * _MOST_DRAWS:
