@@ -125,3 +125,16 @@ def test_a_model_and_options_that_disagree_are_refused(truth):
         lensfold.mass_map(z_lens=0.3, model=truth)
     with pytest.raises(lensfold.InputError, match="one plane"):
         model_of(behind={"profile": "point_mass", "redshift": 0.8}).with_shear(truth.shear)
+
+
+def test_shapes_about_another_centre_come_into_the_models_frame(truth, tmp_path):
+    model = truth.with_shear(None)
+    model = model.with_spec(type(model.spec)(**dict(model.spec) | {"centre": {"ra": 10, "dec": 0}}))
+    joint = model.with_shear(truth.shear)
+    table = lensfold.shear_table(joint.shear)
+    table["ra"], table["dec"] = model.frame.sky(*joint.shear.positions)
+    table.write(tmp_path / "shapes.ecsv")
+    elsewhere = lensfold.load_shear(tmp_path / "shapes.ecsv", x_axis="west", centre=(10.01, 0.01))
+    assert lensfold.evaluate(model.with_shear(elsewhere)).chi2 == pytest.approx(lensfold.evaluate(joint).chi2, abs=1e-2)
+    with pytest.raises(lensfold.InputError, match="needs `centre"):
+        truth.with_shear(elsewhere)

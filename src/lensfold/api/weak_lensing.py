@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
@@ -101,15 +101,11 @@ def _catalogue(
         shear = load_shear(shear, z_source, centre=astuple(frame) if frame else None)
     elif z_source is not None:
         raise InputError("a loaded catalogue already has its redshifts, so z_source cannot be given")
-    if shear is None and (shear := model.shear if model else None) is None:
+    if model:
+        shear = model.shear if shear is None else model.with_shear(shear).shear
+    if shear is None:
         raise InputError("a map needs a catalogue of shapes, or a model with [shear]")
-    if model and shear.frame and shear.frame != frame:
-        if not frame:
-            raise InputError(
-                "the shapes have RA and Dec, so the model needs `centre = { ra = ..., dec = ... }`", model.path
-            )
-        shear = replace(shear, positions=frame.offsets(*shear.frame.sky(*shear.positions)))
-    return replace(shear, frame=frame) if frame else shear
+    return shear
 
 
 def _plane(z_lens: float | None, cosmology: Any, model: Model | None) -> Plane:

@@ -120,12 +120,19 @@ class Model:
         return self.with_spec(self.spec, catalogue or NO_IMAGES)
 
     def with_shear(self, shear: ShearCatalogue | None) -> "Model":
-        """The same components, to be fitted to other shapes, or to none."""
-        if shear is not None and (len(self.lens.planes) > 1 or self.free_geometry):
+        """The same components, to be fitted to other shapes, or to none. The shapes come into the model's frame."""
+        if shear is None:
+            return replace(self, shear=None)
+        if len(self.lens.planes) > 1 or self.free_geometry:
             raise InputError("shapes need a lens in one plane, at a fixed redshift in a fixed cosmology", self.path)
-        if shear is not None and self.lens.plane.redshift != self.spec.redshift:
+        if self.lens.plane.redshift != self.spec.redshift:
             raise InputError("shapes need the components at the model's own redshift", self.path)
-        return replace(self, shear=shear, inputs={**self.inputs, **(shear.inputs if shear is not None else {})})
+        if shear.frame and shear.frame != self.frame:
+            if not self.frame:
+                raise InputError("has RA and Dec, so the model needs `centre = { ra = ..., dec = ... }`", shear.path)
+            shear = replace(shear, positions=self.frame.offsets(*shear.frame.sky(*shear.positions)))
+        shear = replace(shear, frame=self.frame).behind(self.spec.redshift)
+        return replace(self, shear=shear, inputs={**self.inputs, **shear.inputs})
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -284,7 +291,4 @@ def _read_shapes(spec: ModelSpec, folder: Path, path: Path | None) -> ShearCatal
     file, nz = folder / stated.pop("file"), stated.pop("nz")
     with blaming(path, "shear"):
         options = ShearOptions(**stated, nz=nz and folder / nz, centre=astuple(spec.frame) if spec.frame else None)
-    shapes = read_shear(file, options)
-    if shapes.frame and not spec.centre:
-        raise InputError("gives RA and Dec, so the model needs `centre = { ra = ..., dec = ... }`", file)
-    return orient(shapes).behind(spec.redshift)
+    return orient(read_shear(file, options))
