@@ -2,13 +2,13 @@
 
 python studies/fold_minima.py MODEL... [--mocks 10] [--starts 128]
 
-The mocks are those of overfitting.py with five sources and the overfitted model, which has the most minima.
+The mocks are those of paper_mock.py with five sources and the overfitted model, which has the most minima.
 """
 
 import argparse
 
 import numpy as np
-from overfitting import model as paper_model
+import paper_mock
 
 import lensfold
 
@@ -28,9 +28,9 @@ def main():
     parser.add_argument("--starts", type=int, default=128)
     arguments = parser.parse_args()
     cases = {path: [lensfold.load(path)] for path in arguments.models}
-    generator, overfitted = np.random.default_rng(0), paper_model(multipoles=(3, 4, 5))
+    generator, overfitted = np.random.default_rng(0), paper_mock.model(**paper_mock.multipoles())
     truths = [
-        lensfold.draw_sources(paper_model().lens, 5, generator, z_err=0.1, images=(3, 3))
+        lensfold.draw_sources(paper_mock.model().lens, 5, generator, z_err=0.1, images=(3, 3))
         for _ in range(arguments.mocks)
     ]
     cases["mocks"] = [overfitted.with_catalogue(lensfold.add_noise(truth, generator)) for truth in truths]

@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import shutil
 
@@ -44,3 +45,12 @@ def test_links_lead_somewhere(page):
 
 def test_ci_runs_the_readmes_test_command():
     assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci" / "run").read_text()
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "studies"])
+def test_scripts_import_and_are_documented(folder, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / folder)
+    scripts = {f"{folder}/{script.name}" for script in (ROOT / folder).glob("*.py") if "main__" in script.read_text()}
+    for script in scripts:
+        runpy.run_path(str(ROOT / script))
+    assert set(re.findall(rf"{folder}/\w+\.py", "".join(page.read_text(encoding="utf-8") for page in PAGES))) == scripts

@@ -1,10 +1,10 @@
 """Scoring a model as it stands, and finding its best fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lensfold.analysis.minima import best_solution, linear_minima, random_starts
+from lensfold.analysis.minima import linear_minima, lowest, polished, random_starts
 from lensfold.likelihood.matching import fit_images
 from lensfold.likelihood.objective import Objective, Solution
 from lensfold.likelihood.positions import LINEAR
@@ -19,12 +19,31 @@ MAX_STARTS = 10000
 
 @dataclass(frozen=True)
 class BestFit:
-    """A solution under one likelihood, and the `linear` minima that led to it."""
+    """A solution under one likelihood, and the `linear` minima that led to it. Each leads to one of the `rivals`."""
 
     objective: Objective
     likelihood: Likelihood
     solution: Solution
     minima: list[Solution]
+    rivals: list[Solution]
+
+    @classmethod
+    def among(cls, objective: Objective, likelihood: Likelihood, minima: list[Solution]) -> "BestFit | None":
+        """The best that these `linear` minima lead to, if any converges."""
+        rivals = [polished(objective, objective.all_sources, likelihood, minimum) for minimum in minima]
+        solution = lowest(rivals)
+        return cls(objective, likelihood, solution, minima, rivals) if solution else None
+
+    def verified(self) -> "BestFit":
+        """After a search of the whole plane for a better pairing of any source's images."""
+        objective, first = self.objective, self.solution
+        if self.likelihood == "linear":
+            return self
+        solution = fit_images(objective, first.point, objective.all_sources, offsets=first.offsets)
+        # A minimum at the very edge of losing a source's images may not survive being followed afresh.
+        if not solution.converged:
+            return self
+        return replace(self, solution=solution, rivals=[solution if one is first else one for one in self.rivals])
 
     def exact(self) -> Solution:
         """The same lens and redshifts, with exact images."""
@@ -73,7 +92,7 @@ def score_model(model: Model, likelihood: Likelihood) -> BestFit:
         solution = fit_images(objective, point, objective.all_sources, held=held)
     if not solution.converged:
         raise ConvergenceError("the sources' best positions could not be found behind this lens")
-    return BestFit(objective, likelihood, solution, [])
+    return BestFit(objective, likelihood, solution, [], [])
 
 
 def fit_model(model: Model, likelihood: Likelihood, starts: int, seed: int, runner: Runner) -> BestFit:
@@ -83,11 +102,6 @@ def fit_model(model: Model, likelihood: Likelihood, starts: int, seed: int, runn
     own, sources = [objective.with_sources_placed(objective.coordinates.start)], objective.all_sources
     for extra in (starts - 1, 2 * DEFAULT_STARTS):
         minima = linear_minima(objective, sources, own, own + random_starts(objective, extra, generator), runner)
-        solution = best_solution(objective, sources, likelihood, minima)
-        if solution and likelihood == "image":
-            # A minimum at the very edge of losing a source's images may not survive being followed afresh.
-            verified = fit_images(objective, solution.point, sources, offsets=solution.offsets)
-            solution = verified if verified.converged else solution
-        if solution:
-            return BestFit(objective, likelihood, solution, minima)
+        if best := BestFit.among(objective, likelihood, minima):
+            return best.verified()
     raise ConvergenceError("no start led to a converged fit; try a better first guess, or tighter priors")

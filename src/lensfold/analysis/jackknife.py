@@ -9,12 +9,11 @@ from lensfold.analysis.fitting import BestFit
 from lensfold.analysis.groups import make_folds
 from lensfold.analysis.held_out import Response, predict, response
 from lensfold.analysis.leaks import leaking_priors
-from lensfold.analysis.minima import best_solution, linear_minima, random_starts
 from lensfold.analysis.p_value import PValue, affordable_mocks, linear_p_value, linear_sums, refitted_p_value
+from lensfold.analysis.refit import refit
 from lensfold.inference.least_squares import global_response
-from lensfold.likelihood.objective import Solution
 from lensfold.optics.lens import Lens
-from lensfold.runtime.arrays import Floats, Mask
+from lensfold.runtime.arrays import Floats
 from lensfold.runtime.defaults import DEFAULT_STARTS, Grouping, HeldOutRedshift, Placement
 from lensfold.runtime.errors import ConvergenceError, InputError
 from lensfold.runtime.executor import Runner, task_generator
@@ -195,29 +194,13 @@ class Jackknife:
         return sorted(scores, key=lambda score: (-score.unmatched, -np.nan_to_num(score.width)))
 
 
-def _refit(best: BestFit, kept: Mask, starts: int, generator: np.random.Generator) -> Solution:
-    """The best fit to the kept sources. The full fit serves only as a start."""
-    objective = best.objective
-    constraints, parameters = objective.model.counts(kept)
-    if parameters > constraints:
-        raise ConvergenceError(f"the other sources give only {constraints} constraints for {parameters} parameters")
-    near = [minimum.point for minimum in best.minima]
-    # The less a fold holds out, the less likely it is to have a minimum that the full fit's starts did not find.
-    for extra in (int(starts * min(0.25, 4 * np.mean(~kept))), DEFAULT_STARTS):
-        rough = [objective.coordinates.start, *random_starts(objective, extra - 1, generator)] if extra else []
-        minima = linear_minima(objective, kept, near, rough)
-        if solution := best_solution(objective, kept, best.likelihood, minima, known=best.solution):
-            return solution
-    raise ConvergenceError("the refit did not converge")
-
-
 def _run_fold(best: BestFit, settings: JackknifeSettings, held_out: list[int]) -> Fold:
     objective, catalogue = best.objective, best.objective.catalogue
     names, kept = [catalogue.sources[s].name for s in held_out], objective.all_sources.copy()
     kept[held_out] = False
     images, responses = [], dict[int, Response]()
     try:
-        solution = _refit(best, kept, settings.starts, task_generator(settings.seed, 1, held_out[0]))
+        solution = refit(best, kept, settings.starts, task_generator(settings.seed, 1, held_out[0]))
         covariance, gain = global_response(solution.linear, objective.coordinates.prior_precision)
         for s in held_out:
             found = predict(objective, solution.point, s, kept, settings.source, settings.redshift)

@@ -1,8 +1,9 @@
 """The search for the best fit: many starts, of which the promising ones are run to convergence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import Likelihood
 from lensfold.runtime.executor import SERIAL, Runner
 
+RIVAL = 25.0  # a minimum this far above the best in chi2 is of no account
 _SCOUTING_TOLERANCE = 1e-4
 _SCOUTING_STEPS = 80
 _FINALISTS = 4
@@ -73,7 +75,7 @@ def linear_minima(
     finalists: list[Solution] = []
     seen: list[Solution] = []
     for scout in sorted(scouts, key=lambda solution: solution.chi2):
-        hopeless = finalists and scout.chi2 > finalists[0].chi2 + 20 + 0.5 * _strong_chi2(objective, finalists[0])
+        hopeless = finalists and scout.chi2 > finalists[0].chi2 + 20 + 0.5 * strong_chi2(objective, finalists[0])
         if hopeless or scout.chi2 == np.inf or len(finalists) == _FINALISTS:
             break
         if any(same_minimum(objective, scout, other) for other in seen) or _on_a_cusp(objective, scout):
@@ -89,27 +91,22 @@ def linear_minima(
 def same_minimum(objective: Objective, one: Solution, other: Solution) -> bool:
     """Whether two solutions predict the same images, whatever their components' order or angles' turns."""
     difference = abs(one.offsets - other.offsets) / objective.catalogue.sigma
-    return not (difference > 0.03).any() and abs(one.chi2 - other.chi2) < 2e-3 * (1 + _strong_chi2(objective, one))
+    return not (difference > 0.03).any() and abs(one.chi2 - other.chi2) < 2e-3 * (1 + strong_chi2(objective, one))
 
 
-def _strong_chi2(objective: Objective, solution: Solution) -> float:
+def strong_chi2(objective: Objective, solution: Solution) -> float:
     """All but the shapes' share."""
     shapes = int(solution.rows[objective.sections["shapes"]].sum())
     return float(np.sum(solution.linear.residuals[:-shapes] ** 2)) if shapes else solution.chi2
 
 
-def best_solution(
-    objective: Objective,
-    sources: Mask,
-    likelihood: Likelihood,
-    minima: Sequence[Solution],
-    known: Solution | None = None,
-) -> Solution | None:
-    """The best converged solution under `likelihood`, from its `linear` minima and an exact solution nearby."""
+def polished(objective: Objective, sources: Mask, likelihood: Likelihood, minimum: Solution) -> Solution:
+    """The minimum under `likelihood` that a `linear` one leads to."""
     if likelihood == "linear" or not sources.any():
-        return minima[0] if minima else None
-    found = [fit_images(objective, known.point, sources, offsets=known.offsets, verify=False)] if known else []
-    for minimum in minima:
-        found.append(fit_images(objective, minimum.point, sources, offsets=minimum.offsets, verify=False))
-    converged = [solution for solution in found if solution.converged]
-    return min(converged, key=lambda solution: solution.chi2, default=None)
+        return minimum
+    return fit_images(objective, minimum.point, sources, offsets=minimum.offsets, verify=False)
+
+
+def lowest(solutions: Iterable[Solution]) -> Solution | None:
+    """Of those that converged."""
+    return min((solution for solution in solutions if solution.converged), key=attrgetter("chi2"), default=None)

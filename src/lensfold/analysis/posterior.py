@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from lensfold.analysis.fitting import BestFit
+from lensfold.analysis.minima import RIVAL
 from lensfold.inference.sampling import Draws, sample_density
 from lensfold.inference.tempering import log_integral
-from lensfold.likelihood.matching import fit_images
 from lensfold.likelihood.objective import Objective, Solution
 from lensfold.likelihood.positions import IMAGE, LINEAR
 from lensfold.likelihood.posterior import PosteriorDensity
@@ -17,7 +17,6 @@ from lensfold.runtime.errors import InputError
 from lensfold.runtime.executor import Runner
 
 SIGMA_SCALE = "sigma_scale"
-_RIVAL = 25.0  # a minimum this far above the best in chi2 is not considered
 
 
 @dataclass(frozen=True)
@@ -69,14 +68,12 @@ def _named(density: PosteriorDensity, x: Floats) -> dict[str, Floats]:
 
 def _rivals(best: BestFit) -> list[Solution]:
     """The other minima that could hold a share of the posterior."""
-    objective, found = best.objective, [best.solution]
-    for minimum in best.minima:
-        if best.likelihood == "image":
-            minimum = fit_images(objective, minimum.point, objective.all_sources, offsets=minimum.offsets, verify=False)
+    found = [best.solution]
+    for minimum in best.rivals:
         alike = minimum.converged and np.array_equal(minimum.matched, best.solution.matched)
         if (
             alike
-            and minimum.chi2 < best.solution.chi2 + _RIVAL
+            and minimum.chi2 < best.solution.chi2 + RIVAL
             and all(abs(minimum.chi2 - f.chi2) > 1e-3 for f in found)
         ):
             found.append(minimum)

@@ -157,16 +157,19 @@ def fit_images(
     offsets: Floats | None = None,
     verify: bool = True,
     alone: bool = False,
+    paired: bool = False,
 ) -> Solution:
     """Minimise the `image` likelihood from `point`, until no better pairing turns up.
 
-    Without `verify`, the whole plane is searched only for sources that fit poorly.
+    Without `verify`, the whole plane is searched only for sources that fit poorly. If the `offsets` are already
+    `paired` at this point, the first search is spared.
     """
-    solution = objective.evaluate(point, IMAGE, sources, offsets, alone)
-    offsets = _rematch(objective, solution, sources, False, alone)
+    if not paired:
+        solution = objective.evaluate(point, IMAGE, sources, offsets, alone)
+        point, offsets = solution.point, _rematch(objective, solution, sources, False, alone)
     for _ in range(_MAX_ROUNDS):
-        solution = objective.minimise(solution.point, IMAGE, sources, held=held, offsets=offsets, alone=alone)
-        offsets = _rematch(objective, solution, sources, verify, alone)
+        solution = objective.minimise(point, IMAGE, sources, held=held, offsets=offsets, alone=alone)
+        point, offsets = solution.point, _rematch(objective, solution, sources, verify, alone)
         if np.array_equal(offsets, solution.offsets, equal_nan=True):
             return solution
     return replace(solution, converged=False)

@@ -13,7 +13,7 @@ from lensfold.analysis.growth.proposals import propose
 from lensfold.analysis.growth.steps import LEAST_GAIN, Kind, Step
 from lensfold.analysis.held_out import predict
 from lensfold.analysis.jackknife import JackknifeSettings, run_folds
-from lensfold.analysis.minima import best_solution, linear_minima
+from lensfold.analysis.minima import linear_minima
 from lensfold.likelihood.objective import Objective
 from lensfold.model.model import Model
 from lensfold.runtime.arrays import Floats
@@ -62,8 +62,7 @@ def _quick_fit(likelihood: Likelihood, step: Step) -> BestFit | None:
     minima = linear_minima(
         objective, objective.all_sources, [objective.with_sources_placed(objective.coordinates.start)], []
     )
-    solution = best_solution(objective, objective.all_sources, likelihood, minima)
-    return BestFit(objective, likelihood, solution, minima) if solution else None
+    return BestFit.among(objective, likelihood, minima)
 
 
 def _scores(best: BestFit, groups: Groups, seed: int, runner: Runner) -> Floats:
