@@ -163,6 +163,8 @@ def test_members_by_magnitude_or_luminosity(tmp_path):
         ("x y lum q angle\n1 2 1 1.2 0\n", "does not give an axis ratio"),
         ("x y lum q\n1 2 1 0.5\n", "missing column 'angle'"),
         ("x y lum angle\n1 2 1 30\n", "no column q"),
+        ("x,y,lum\n1,2,1\n#DIV/0!,3,1\n", "line 3, column 'x'"),
+        ("x,y,lum\n1,2,1\n#N/A,3,1\n", "line 3, column 'x'"),
     ],
 )
 def test_bad_members(tmp_path, text, message):

@@ -121,3 +121,19 @@ def test_an_unconverged_fit_is_an_error(mock, monkeypatch):
     monkeypatch.setattr(objective, "descend", lambda *arguments: descend(*arguments[:-1], min(arguments[-1], 1)))
     with pytest.raises(lensfold.ConvergenceError):
         lensfold.fit(mock)
+
+
+def test_images_that_galaxies_split_are_not_lost_to_noise():
+    """The truth has every image. Newton steps alone lose one in a third of these mocks."""
+    model = lensfold.load(EXAMPLES / "simulated" / "model.toml")
+    mocks = [lensfold.simulate(EXAMPLES / "simulated" / "truth.toml", seed=seed) for seed in range(30)]
+    fits = [lensfold.fit(model.with_catalogue(mock.model.images), starts=8) for mock in mocks]
+    for results in (mocks, fits):
+        assert sum(bool(result.missing) for result in results) <= 1
+        assert np.median([result.chi2 / result.dof for result in results]) < 1.3
+
+
+def test_realisations_keep_the_images_that_galaxies_split():
+    files = EXAMPLES / "simulated" / "truth.toml", [EXAMPLES / "simulated" / "model.toml"]
+    (found,) = lensfold.calibrate(*files, realisations=25, posteriors=0).calibrations.values()
+    assert found.mean_chi2 == pytest.approx(found.dof, rel=0.2)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lensfold.analysis.minima import linear_minima, lowest, polished, random_starts
+from lensfold.analysis.minima import linear_minima, lowest, polished, random_starts, with_lacking_images
 from lensfold.likelihood.matching import fit_images
 from lensfold.likelihood.objective import Objective, Solution
 from lensfold.likelihood.positions import LINEAR
@@ -35,14 +35,14 @@ class BestFit:
         return cls(objective, likelihood, solution, minima, rivals) if solution else None
 
     def verified(self) -> "BestFit":
-        """After a search of the whole plane for a better pairing of any source's images."""
+        """After a search for a better pairing of any source's images, and for a lens that has the missing ones."""
         objective, first = self.objective, self.solution
         if self.likelihood == "linear":
             return self
         solution = fit_images(objective, first.point, objective.all_sources, offsets=first.offsets)
         # A minimum at the very edge of losing a source's images may not survive being followed afresh.
-        if not solution.converged:
-            return self
+        solution = solution if solution.converged else first
+        solution = with_lacking_images(objective, objective.all_sources, solution)
         return replace(self, solution=solution, rivals=[solution if one is first else one for one in self.rivals])
 
     def exact(self) -> Solution:

@@ -18,6 +18,7 @@ RIVAL = 25.0  # a minimum this far above the best in chi2 is of no account
 _SCOUTING_TOLERANCE = 1e-4
 _SCOUTING_STEPS = 80
 _FINALISTS = 4
+_MOST_RECOVERIES = 4  # sources
 _ON_A_CUSP = 0.1  # sigma
 
 
@@ -110,3 +111,20 @@ def polished(objective: Objective, sources: Mask, likelihood: Likelihood, minimu
 def lowest(solutions: Iterable[Solution]) -> Solution | None:
     """Of those that converged."""
     return min((solution for solution in solutions if solution.converged), key=attrgetter("chi2"), default=None)
+
+
+def with_lacking_images(objective: Objective, sources: Mask, solution: Solution) -> Solution:
+    """An `image` solution with more of its missing images, if a lens nearby has them and fits better.
+
+    A missing image exerts no pull. A `linear` fit that insists on it makes a lens that has an image just there.
+    """
+    owner, briefly = objective.catalogue.source_index, {"max_steps": _SCOUTING_STEPS, "tolerance": _SCOUTING_TOLERANCE}
+    for source in np.unique(owner[sources[owner] & ~solution.matched])[:_MOST_RECOVERIES]:
+        own = owner == source
+        for images in (own & ~solution.matched, own):
+            if (own & ~solution.matched).any():
+                forced = objective.insisting(images, 10).minimise(solution.point, LINEAR, sources, **briefly)  # type: ignore[arg-type]
+                offsets = np.where(own, forced.offsets, solution.offsets)
+                found = fit_images(objective, forced.point, sources, offsets=offsets, verify=False)
+                solution = lowest([solution, found]) or solution
+    return solution

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lensfold.analysis.held_out import catalogue_weight, held_in_placing, predict
-from lensfold.analysis.minima import on_a_cusp
+from lensfold.analysis.minima import lowest, on_a_cusp, with_lacking_images
 from lensfold.likelihood.matching import fit_images
-from lensfold.likelihood.objective import Objective, Solutions
+from lensfold.likelihood.objective import Objective, Solution, Solutions
 from lensfold.likelihood.positions import IMAGE, LINEAR
 from lensfold.runtime.arrays import Floats, Mask
 from lensfold.runtime.defaults import HeldOutRedshift, Likelihood, Placement
@@ -30,6 +30,12 @@ class Refits:
     offsets: Floats
 
 
+def _poor(scaled: Floats) -> Mask:
+    """The realisations in which one image fits far worse than chance allows, and than the others."""
+    costs = (scaled**2).sum(axis=1)
+    return np.asarray(costs.max(axis=1) > 20 * np.maximum(np.median(costs, axis=1), 1))
+
+
 @dataclass(frozen=True)
 class Realisations:
     """A model, with a row of `noise` for each realisation of its data."""
@@ -43,6 +49,14 @@ class Realisations:
         catalogue, lengths = self.objective.catalogue, np.hypot(found.offsets[:, 0], found.offsets[:, 1])
         safe = 0.5 * np.minimum(catalogue.sibling_distances, self.objective.match_radius)
         return ~found.converged | ~(lengths < safe)[:, sources[catalogue.source_index]].all(axis=1)
+
+    def _carefully(self, k: int, sources: Mask, point: Floats, start: Floats, offsets: Floats | None) -> Solution:
+        """One realisation's exact fit. A whole fit, which has no `offsets`, also tries to regain lost images."""
+        objective = self.objective.with_noise(self.noise[k])
+        if offsets is not None:
+            return fit_images(objective, point, sources, offsets=offsets[k], verify=False, paired=True)
+        found = [fit_images(objective, one, sources, verify=False) for one in (point, start)]
+        return with_lacking_images(objective, sources, lowest(found) or found[0])
 
     def fit(self, starts: Sequence[Floats], sources: Mask, offsets: Floats | None = None) -> Refits:
         """The best from these starts, each a point or a row of them. Exact images are followed from `offsets`."""
@@ -64,8 +78,10 @@ class Realisations:
             if exact:
                 estimate = np.nan_to_num(np.asarray(estimate))
                 found = objective.minimise_many(points, IMAGE, sources, offsets=estimate, **options)  # type: ignore[arg-type]
-                for k in np.flatnonzero(self._doubtful(found, sources)):
-                    one = fit_images(objective.with_noise(self.noise[k]), points[k], sources, verify=False)
+                for k in np.flatnonzero(
+                    self._doubtful(found, sources) | (offsets is None and _poor(found.offsets / sigma))
+                ):
+                    one = self._carefully(int(k), sources, points[k], np.broadcast_to(start, points.shape)[k], offsets)
                     found.points[k] = one.point
                     found.chi2[k] = one.chi2
                     found.offsets[k] = one.offsets

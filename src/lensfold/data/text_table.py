@@ -11,6 +11,7 @@ from lensfold.runtime.files import read_lines
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _UNIT = re.compile(r"\s*[\[(](.*?)[\])]\s*$")
+_COMMENT = re.compile(r'[ \t"]*#(?!N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)')  # a spreadsheet's error is a cell
 _BLANK = " \t,;|\"'-=+\xa0"  # all that an empty row or a ruled line is made of
 
 
@@ -45,7 +46,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _is_content(line: str) -> bool:
-    return bool(line.strip(_BLANK)) and not line.lstrip(' \t"').startswith("#")
+    return bool(line.strip(_BLANK)) and not _COMMENT.match(line)
 
 
 def read_text_table(path: Path, known: Collection[str]) -> TextTable:

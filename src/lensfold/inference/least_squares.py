@@ -14,6 +14,7 @@ from lensfold.inference.space import Space, advance
 from lensfold.runtime.arrays import Floats, Integers
 from lensfold.runtime.compilation import inlined_sum, inner, template
 
+_PATIENCE, _CRAWL = 20, 1e-6  # steps, and the gain over 1 + chi2 that they must make together
 _LEAST_DAMPING = 1e-4  # in units of chi2 for a step of one `scale`
 _RIGID = 1e14  # damping, relative to the curvature, that pins a coordinate
 
@@ -177,15 +178,20 @@ def minimise(
 
     `evaluate(problem, point, residuals)` returns chi2, or infinity or NaN where the problem is undefined. It
     finds an estimate in `residuals` and leaves the true ones there. `differentiate(problem, point, linear)`
-    fills in the slopes. The search has converged when no step can gain tolerance (1 + chi2).
+    fills in the slopes. The search has converged when no step can gain tolerance (1 + chi2), or when it only
+    crawls, as it does along the edge of where the problem is defined.
     """
     moved, expected, found, bent = work.vectors[_MOVED], work.trial[0], work.trial[1], work.trial[2]
     chi2 = evaluate(problem, point, linear.residuals)
-    damping, growth = 1.0 + 0.1 * chi2, 4.0
+    damping, growth, earlier = 1.0 + 0.1 * chi2, 4.0, math.inf
     for steps in range(max_steps):
         if not chi2 < math.inf:
             return math.inf, steps, False
         differentiate(problem, point, linear)
+        if steps % _PATIENCE == 0:
+            if earlier - chi2 < _CRAWL * (1 + chi2):
+                return chi2, steps, True
+            earlier = chi2
         _normal_equations(linear, work.curvature, work.diagonal)
         rejected = False
         while True:

@@ -17,6 +17,8 @@ from lensfold.runtime.arrays import Floats, Integers, Mask
 
 _MAX_ROUNDS = 20
 _GAIN = 1e-3  # in chi2; a smaller one is the same pairing again
+_TURNS = np.arange(200)
+_NEIGHBOURS = 3.5 * np.sqrt(_TURNS / 200) * [np.cos(2.4 * _TURNS), np.sin(2.4 * _TURNS)]  # an even disc, in sigma
 
 
 def pair_images(
@@ -81,6 +83,21 @@ class Matcher:
         field = self.lens.traced_field(observed[0], observed[1], self.weights[source])
         return observed - [field.alpha_x, field.alpha_y]
 
+    def _behind_neighbours(self, source: int, image: int, offsets: Floats) -> Floats:
+        """The source position that puts an image near this one, at the least cost to it and to the matched others.
+
+        Beside a galaxy, an image's own error can move its back-projection far outside the caustic that it needs.
+        """
+        objective, own = self.objective, self.objective.catalogue.slices[source]
+        observed, sigma = objective.positions[:, own], objective.catalogue.sigma[own]
+        others = ~np.isnan(offsets[0]) & (np.arange(len(sigma)) != image)
+        points = np.hstack([(observed + offsets)[:, others], observed[:, image, None] + sigma[image] * _NEIGHBOURS])
+        field, count = self.lens.traced_field(points[0], points[1], self.weights[source]), int(others.sum())
+        behind = points - [field.alpha_x, field.alpha_y]
+        moves = np.linalg.solve(field.jacobians[:count], behind[None, :, count:] - behind.T[:count, :, None])
+        costs = (((moves + offsets.T[others, :, None]) / sigma[others, None, None]) ** 2).sum(axis=(0, 1))
+        return behind[:, count + np.nan_to_num(costs + (_NEIGHBOURS**2).sum(axis=0), nan=np.inf).argmin()]
+
     def _follow(self, source: int, offsets: Floats) -> tuple[Floats, Floats]:
         """The offsets and position of a source at its best for one pairing.
 
@@ -128,6 +145,8 @@ class Matcher:
                 source
             ]
             moved = [attempt(x, y) for x, y in [linear, *self.back_projections(source).T]]
+            for image in np.flatnonzero(image_costs(self.objective, offsets, own) > poor).tolist():
+                moved.append(attempt(*self._behind_neighbours(source, image, offsets)))
             while any(moved) and attempt(*position):
                 pass
         return offsets
@@ -167,9 +186,12 @@ def fit_images(
     if not paired:
         solution = objective.evaluate(point, IMAGE, sources, offsets, alone)
         point, offsets = solution.point, _rematch(objective, solution, sources, False, alone)
+    best = None
     for _ in range(_MAX_ROUNDS):
         solution = objective.minimise(point, IMAGE, sources, held=held, offsets=offsets, alone=alone)
-        point, offsets = solution.point, _rematch(objective, solution, sources, verify, alone)
+        if best and best.converged and not solution.chi2 < best.chi2 - _GAIN:
+            return best
+        best, point, offsets = solution, solution.point, _rematch(objective, solution, sources, verify, alone)
         if np.array_equal(offsets, solution.offsets, equal_nan=True):
             return solution
     return replace(solution, converged=False)

@@ -10,6 +10,7 @@ import numpy as np
 from lensfold.inference.least_squares import Linearisation, linearisation, workspace
 from lensfold.likelihood.component_cache import component_cache, parameter_powers
 from lensfold.likelihood.coordinates import Coordinates
+from lensfold.likelihood.exact_images import following
 from lensfold.likelihood.lens_priors import gaussian_rows
 from lensfold.likelihood.positions import IMAGE, LINEAR, SOURCE_PLANE, positions
 from lensfold.likelihood.probes import PARITY, Probes, ProbeSpace, all_probes, select_probes
@@ -111,7 +112,7 @@ class Objective:
         self.sections = dict(zip(sizes, map(slice, edges, edges[1:]), strict=False))
         owners = [np.repeat(self.catalogue.source_index, 2), np.arange(self.n_sources), self.probes.links[:, 2]]
         self.row_sources: Integers = np.concatenate([*owners, np.full(edges[-1] - edges[3], -1)])
-        self.noise, self.positions = np.zeros(edges[-1]), self.catalogue.positions
+        self.noise, self.positions, self._sigma = np.zeros(edges[-1]), self.catalogue.positions, self.catalogue.sigma
         self._powers, self._perturbed = parameter_powers(model.lens), False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,6 +151,12 @@ class Objective:
         other._perturbed = True
         return other
 
+    def insisting(self, images: Mask, factor: float) -> "Objective":
+        """With these images' errors divided by a factor."""
+        other = copy.copy(self)
+        other._sigma = self._sigma / np.where(images, factor, 1.0)
+        return other
+
     def with_values(self, values: Floats) -> "Objective":
         """For other values of the fixed parameters."""
         other = copy.copy(self)
@@ -186,6 +193,7 @@ class Objective:
         first = owner[used].searchsorted(np.arange(self.n_sources + 1))
         local = self.row_sources[rows]
         linear = linearisation(self.n_lens, np.where(local < 0, -1, self.n_lens + local))
+        data = positions(lens, np.concatenate([observed, 1 / self._sigma[None, used]]), first)
         terms = Terms(
             mode,
             self.plain,
@@ -199,7 +207,8 @@ class Objective:
             coordinates.priors,
             observed,
             self.noise[rows],
-            *positions(lens, np.concatenate([observed, 1 / self.catalogue.sigma[None, used]]), first),
+            data,
+            following(data),
             component_cache(self._powers, observed.shape[1]),
             *(select_probes(self.probes, probed, used, lens) if len(probed) else self._no_probes),
             self._shapes(self.shear) if self.shear and not bare else self._no_shapes,
@@ -241,7 +250,7 @@ class Objective:
     ) -> Solutions:
         """Descend from each point, with its own row of `noise` if there is any. The rest is as in `minimise`."""
         problem, coordinates, count = self.problem(mode, sources, missing, alone), self.coordinates, len(points)
-        used, sigma = problem.images, self.catalogue.sigma[problem.images]
+        used, sigma = problem.images, self._sigma[problem.images]
         still = ~(self.lens_coordinates | (coordinates.owners & sources).any(axis=1)) | (
             False if held is None else held
         )

@@ -2,7 +2,7 @@
 
 With the lens linearised about one point for each image, the best source position follows in closed form.
 The `linear` likelihood does that once, about the observed positions. The `image` likelihood repeats it about
-the predicted ones until they are exact images, which solves for the images and the source together.
+the predicted ones, in `exact_images.py`.
 """
 
 import math
@@ -11,18 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lensfold.optics.fields import FIELD_ROWS, PackedLens
-from lensfold.optics.rays import bending, empty_trace, trace_rays
+from lensfold.optics.rays import bending, empty_trace
 from lensfold.runtime.arrays import Floats, Integers
-from lensfold.runtime.compilation import NO, YES, ZERO, inlined, inner
+from lensfold.runtime.compilation import NO, inlined, inner
 
 SOURCE_PLANE, LINEAR, IMAGE = range(3)  # SOURCE_PLANE ignores magnification: smooth, and good only as a start
 
-_MAX_ITERATIONS = 30
-_SETTLED = 1e-4  # of sigma
-
 # The rows of `Positions.state`, each the first of a vector (2), a symmetric matrix (3) or a Newton step's record.
 # With several planes the magnification matrix is not symmetric, and _TURN is the rest of it.
-_MAGNIFY, _TURN, _SHIFT, _BACK, _BEND, _HEADING, _STATE_ROWS = 0, 3, 4, 6, 8, 11, 13
+_MAGNIFY, _TURN, SHIFT, _BACK, _BEND, HEADING, _STATE_ROWS = 0, 3, 4, 6, 8, 11, 13
 
 Vector = tuple[float, float]
 Matrix = tuple[float, float, float]  # xx, yy, xy
@@ -42,20 +39,12 @@ class Positions(NamedTuple):
     sources: Floats  # a row of x and y for each source; NaN if its images were lost
 
 
-class Following(NamedTuple):
-    """Working arrays of the sources whose images are still moving."""
-
-    sources: Integers
-    points: Floats
-
-
-def positions(lens: PackedLens, observed: Floats, first: Integers) -> tuple[Positions, Following]:
+def positions(lens: PackedLens, observed: Floats, first: Integers) -> Positions:
     """The arrays for these images."""
     n, n_sources = observed.shape[1], len(first) - 1
     by_source = np.empty((n_sources, len(lens.clocks))), np.full((n_sources, 2), np.nan)
     by_image = np.empty((2, n)), empty_trace(lens, n), np.zeros((FIELD_ROWS + 1, n)), np.zeros((_STATE_ROWS, n))
-    data = Positions(observed, first, *by_source, *by_image, np.empty((n_sources, 2)))
-    return data, Following(np.empty(n_sources, np.int64), np.empty((2, n)))
+    return Positions(observed, first, *by_source, *by_image, np.empty((n_sources, 2)))
 
 
 @inlined
@@ -84,7 +73,7 @@ def _magnified(state: Floats, i: int, x: float, y: float, sign: float) -> Vector
 @inlined
 def _curvature(state: Floats, i: int, pull: Vector) -> Matrix:
     """1 + (pull . grad) Hessian, from how the Hessian changed along the image's last step."""
-    ex, ey, bend = state[_HEADING, i], state[_HEADING + 1, i], _matrix(state, _BEND, i)
+    ex, ey, bend = state[HEADING, i], state[HEADING + 1, i], _matrix(state, _BEND, i)
     along, across = pull[0] * ex + pull[1] * ey, pull[1] * ex - pull[0] * ey
     turned = _times(bend, -ey, ex)
     mixed, sideways = across * (ex * turned[0] + ey * turned[1]), across * (ex * turned[1] - ey * turned[0])
@@ -96,15 +85,19 @@ def _curvature(state: Floats, i: int, pull: Vector) -> Matrix:
 
 
 @inner
-def _source_equations(data: Positions, s: int, curved: bool) -> tuple[Matrix, Vector]:
-    """The normal equations for a source's offset from its first image's back-projection."""
+def _source_equations(data: Positions, s: int, curved: bool, pull: float) -> tuple[Matrix, Vector]:
+    """The normal equations for a source's offset from its first image's back-projection.
+
+    With a `pull` of 1 its images go towards the observed ones, and with 0 they stay as near the points as they can.
+    """
     state, origin = data.state, data.first[s]
     xx = yy = xy = sum_x = sum_y = 0.0
     for i in range(origin, data.first[s + 1]):
-        off_x, off_y = data.points[0, i] - data.observed[0, i], data.points[1, i] - data.observed[1, i]
+        off_x = pull * (data.points[0, i] - data.observed[0, i])
+        off_y = pull * (data.points[1, i] - data.observed[1, i])
         w, precision = (1.0, 1.0, 0.0), data.observed[2, i] ** 2
         if curved:
-            w = _curvature(state, i, _magnified(state, i, off_x + state[_SHIFT, i], off_y + state[_SHIFT + 1, i], -1.0))
+            w = _curvature(state, i, _magnified(state, i, off_x + state[SHIFT, i], off_y + state[SHIFT + 1, i], -1.0))
         a, b = state[_MAGNIFY, i], state[_MAGNIFY + 2, i] - state[_TURN, i]
         c, d = state[_MAGNIFY + 2, i] + state[_TURN, i], state[_MAGNIFY + 1, i]
         wx, wy = _times(w, a, c), _times(w, b, d)
@@ -119,7 +112,7 @@ def _source_equations(data: Positions, s: int, curved: bool) -> tuple[Matrix, Ve
 
 
 @inner
-def _place_source(data: Positions, s: int, curved: bool) -> None:
+def place_source(data: Positions, s: int, curved: bool, pull: float) -> None:
     """Find the best source position, unless it is anchored, and each image's shift to it.
 
     `curved` refines an earlier call by the lens's third derivatives, where that gives a safe minimum. Near a
@@ -127,14 +120,21 @@ def _place_source(data: Positions, s: int, curved: bool) -> None:
     """
     state, origin, x, y = data.state, data.first[s], data.anchors[s, 0], data.anchors[s, 1]
     if math.isnan(x):
-        (xx, yy, xy), (sum_x, sum_y) = _source_equations(data, s, curved)
+        (xx, yy, xy), (sum_x, sum_y) = _source_equations(data, s, curved, pull)
         if curved and not (xx > 0 and xx * yy > xy * xy):
             return
         x, y = _times(_inverse(xx, yy, xy), sum_x, sum_y)
         x, y = x + state[_BACK, origin], y + state[_BACK + 1, origin]
     data.sources[s, 0], data.sources[s, 1] = x, y
     for i in range(origin, data.first[s + 1]):
-        state[_SHIFT, i], state[_SHIFT + 1, i] = _magnified(state, i, x - state[_BACK, i], y - state[_BACK + 1, i], 1.0)
+        state[SHIFT, i], state[SHIFT + 1, i] = _magnified(state, i, x - state[_BACK, i], y - state[_BACK + 1, i], 1.0)
+
+
+@inlined
+def parity(data: Positions, i: int) -> bool:
+    """Whether an image's is positive."""
+    xx, yy, xy = _matrix(data.state, _MAGNIFY, i)
+    return bool(xx * yy + data.state[_TURN, i] ** 2 > xy * xy)
 
 
 @inner
@@ -143,13 +143,13 @@ def log_source_volume(data: Positions) -> float:
     total = 0.0
     for s in range(len(data.sources)):
         if math.isnan(data.anchors[s, 0]) and data.first[s] < data.first[s + 1]:
-            xx, yy, xy = _source_equations(data, s, NO)[0]
+            xx, yy, xy = _source_equations(data, s, NO, 1.0)[0]
             total += math.log(2 * math.pi) - 0.5 * math.log(xx * yy - xy * xy)
     return total
 
 
 @inner
-def _linearise_source(data: Positions, s: int, at: int, mode: int, moved: bool) -> None:
+def linearise_source(data: Positions, s: int, at: int, mode: int, moved: bool) -> None:
     """Place a source, given the trace of its images' points from the column `at` on.
 
     If they have just `moved`, note how each one's Hessian changed along its step.
@@ -158,9 +158,9 @@ def _linearise_source(data: Positions, s: int, at: int, mode: int, moved: bool) 
     for i in range(data.first[s], data.first[s + 1]):
         new = bending(data.trace, at + i - data.first[s], data.weights[s])
         if moved:
-            inverse = 1 / math.sqrt(state[_HEADING, i] ** 2 + state[_HEADING + 1, i] ** 2 + 1e-18)
-            state[_HEADING, i] *= inverse
-            state[_HEADING + 1, i] *= inverse
+            inverse = 1 / math.sqrt(state[HEADING, i] ** 2 + state[HEADING + 1, i] ** 2 + 1e-18)
+            state[HEADING, i] *= inverse
+            state[HEADING + 1, i] *= inverse
             for row in range(3):
                 state[_BEND + row, i] = (new[2 + row] - field[2 + row, i]) * inverse
         field[0, i], field[1, i], field[2, i], field[3, i], field[4, i], field[5, i] = new
@@ -170,17 +170,17 @@ def _linearise_source(data: Positions, s: int, at: int, mode: int, moved: bool) 
         state[_TURN, i] = scale * turn
         state[_BACK, i], state[_BACK + 1, i] = data.points[0, i] - new[0], data.points[1, i] - new[1]
     if data.first[s] < data.first[s + 1]:
-        _place_source(data, s, NO)
+        place_source(data, s, NO, 1.0)
 
 
 @inner
 def linear_residuals(data: Positions, mode: int, residuals: Floats) -> None:
     """Each image's x and y offset over sigma, with the lens linearised about the points, given their trace."""
     for s in range(len(data.sources)):
-        _linearise_source(data, s, data.first[s], mode, NO)
+        linearise_source(data, s, data.first[s], mode, NO)
     for i in range(data.observed.shape[1]):
         for axis in range(2):
-            offset = data.points[axis, i] - data.observed[axis, i] + data.state[_SHIFT + axis, i]
+            offset = data.points[axis, i] - data.observed[axis, i] + data.state[SHIFT + axis, i]
             residuals[2 * i + axis] = offset * data.observed[2, i]
 
 
@@ -190,69 +190,6 @@ def move_points(data: Positions, residuals: Floats) -> None:
     for i in range(data.observed.shape[1]):
         data.points[0, i] = data.observed[0, i] + residuals[2 * i] / data.observed[2, i]
         data.points[1, i] = data.observed[1, i] + residuals[2 * i + 1] / data.observed[2, i]
-
-
-@inner
-def _step_images(data: Positions, s: int) -> float:
-    """Take a source's Newton step. Return its length in sigma, or NaN if two images have become one."""
-    state, points, first, last = data.state, data.points, data.first[s], data.first[s + 1]
-    fraction, longest = 1.0, 0.0
-    for i in range(first, last):
-        dx, dy = state[_SHIFT, i], state[_SHIFT + 1, i]
-        longest += (dx * dx + dy * dy) * data.observed[2, i] ** 2
-        for k in range(first, last):
-            if k != i:
-                # No step may close more than half the gap between two images.
-                gap_x, gap_y = points[0, k] - points[0, i], points[1, k] - points[1, i]
-                closing = (dx - state[_SHIFT, k]) * gap_x + (dy - state[_SHIFT + 1, k]) * gap_y
-                gap = gap_x * gap_x + gap_y * gap_y
-                if gap * data.observed[2, i] ** 2 < 1e-4:
-                    return math.nan
-                closing = max(closing, 0.5 * math.sqrt(gap * (dx * dx + dy * dy)), 1e-300)
-                fraction = min(fraction, 0.5 * gap / closing)
-    for i in range(first, last):
-        dx, dy = fraction * state[_SHIFT, i], fraction * state[_SHIFT + 1, i]
-        points[0, i] += dx
-        points[1, i] += dy
-        state[_HEADING, i], state[_HEADING + 1, i] = dx, dy
-    return math.sqrt(longest)
-
-
-@inner
-def image_residuals(lens: PackedLens, data: Positions, work: Following, residuals: Floats) -> bool:
-    """Replace estimated residuals by those of exact, distinct images. Say whether every source has them."""
-    move_points(data, residuals)
-    moving = 0
-    for s in range(len(data.sources)):
-        work.sources[moving] = s
-        moving += data.first[s] < data.first[s + 1]
-    whole = True
-    for iteration in range(_MAX_ITERATIONS):
-        count = ZERO
-        for s in work.sources[:moving]:
-            for i in range(data.first[s], data.first[s + 1]):
-                work.points[0, count], work.points[1, count] = data.points[0, i], data.points[1, i]
-                count += 1
-        trace_rays(lens, work.points, ZERO, count, ZERO, data.trace)
-        count, unsettled = ZERO, 0
-        for s in work.sources[:moving]:
-            _linearise_source(data, s, count, ZERO + IMAGE, iteration > 0)
-            count += data.first[s + 1] - data.first[s]
-            if iteration:
-                _place_source(data, s, YES)
-            step = _step_images(data, s)
-            if step > _SETTLED and iteration < _MAX_ITERATIONS - 1:
-                work.sources[unsettled] = s
-                unsettled += 1
-            elif not step <= _SETTLED:
-                data.sources[s, 0] = data.sources[s, 1] = math.nan
-                whole = False
-        if not (moving := unsettled):
-            break
-    for i in range(data.observed.shape[1]):
-        residuals[2 * i] = (data.points[0, i] - data.observed[0, i]) * data.observed[2, i]
-        residuals[2 * i + 1] = (data.points[1, i] - data.observed[1, i]) * data.observed[2, i]
-    return whole
 
 
 @inner
@@ -267,7 +204,7 @@ def residual_slopes(data: Positions, change: Floats, mode: int, by_weight: bool,
         xx = yy = xy = sum_x = sum_y = 0.0
         for i in range(data.first[s], data.first[s + 1]):
             m, precision = _matrix(state, _MAGNIFY, i), data.observed[2, i] ** 2
-            turned = _times(_matrix(change, 2, i), lever * state[_SHIFT, i], lever * state[_SHIFT + 1, i])
+            turned = _times(_matrix(change, 2, i), lever * state[SHIFT, i], lever * state[SHIFT + 1, i])
             x, y = _times(m, weight * (change[0, i] + turned[0]), weight * (change[1, i] + turned[1]))
             slopes[2 * i], slopes[2 * i + 1] = x, y
             xx += precision * (m[0] * m[0] + m[2] * m[2])

@@ -13,13 +13,12 @@ from lensfold.inference.least_squares import Linearisation, Workspace, copy, dot
 from lensfold.inference.space import Space, advance
 from lensfold.likelihood.component_cache import ComponentCache, field_change, forget, refresh
 from lensfold.likelihood.coordinates import Assignment, assign
+from lensfold.likelihood.exact_images import Following, image_residuals
 from lensfold.likelihood.geometry import Geometry, place_planes, source_weights
 from lensfold.likelihood.lens_priors import LensPriors, prior_residuals
 from lensfold.likelihood.positions import (
     IMAGE,
-    Following,
     Positions,
-    image_residuals,
     linear_residuals,
     log_source_volume,
     move_points,

@@ -25,6 +25,7 @@ Groups = list[list[int]]
 
 _TESTED = 3  # proposals in each round; as many again if none of those is kept
 _ROUNDS_OF_TESTS = 2
+_MOST_REFITS = 30  # to score a model; beyond that, several groups are held out together
 _SPARE = 4  # degrees of freedom that a model must keep without its largest group
 
 
@@ -65,8 +66,13 @@ def _quick_fit(likelihood: Likelihood, step: Step) -> BestFit | None:
     return BestFit.among(objective, likelihood, minima)
 
 
+def _dealt(groups: Groups, most: int) -> Groups:
+    """The groups, dealt like cards into at most this many larger ones."""
+    return [[s for group in groups[k::most] for s in group] for k in range(min(most, len(groups)))]
+
+
 def _scores(best: BestFit, groups: Groups, seed: int, runner: Runner) -> Floats:
-    folds = run_folds(best, groups, JackknifeSettings(starts=0, seed=seed), runner)
+    folds = run_folds(best, _dealt(groups, _MOST_REFITS), JackknifeSettings(starts=0, seed=seed), runner)
     return fold_scores(best.objective, held_out_offsets(best.objective.catalogue, folds), groups)
 
 
@@ -149,11 +155,10 @@ def outer_check(
     start: BestFit, groups: Groups, folds: int, most: int, settings: JackknifeSettings, runner: Runner
 ) -> Outer:
     """Repeat the whole search without each of some shares of the sources, and predict that share."""
-    order, folds = task_generator(settings.seed, 13).permutation(len(groups)), min(folds, len(groups))
-    shares = [[s for k in order[fold::folds] for s in groups[k]] for fold in range(folds)]
+    shares = _dealt([groups[k] for k in task_generator(settings.seed, 13).permutation(len(groups))], folds)
     *offsets, steps = zip(
         *runner.map(partial(_outer_fold, start, groups, most, settings), shares, "Outer folds"), strict=True
     )
     grown, first = (np.fmin.reduce(found) for found in offsets)
     scores, before = (fold_scores(start.objective, found, groups) for found in (grown, first))
-    return Outer(folds, grown, first, float(scores.sum()), *difference(scores, before), list(steps))
+    return Outer(len(shares), grown, first, float(scores.sum()), *difference(scores, before), list(steps))
