@@ -131,6 +131,13 @@ def test_images_that_galaxies_split_are_not_lost_to_noise():
     for results in (mocks, fits):
         assert sum(bool(result.missing) for result in results) <= 1
         assert np.median([result.chi2 / result.dof for result in results]) < 1.3
+    for fit in fits:  # some sources end on the edge of a caustic
+        sources = {source.source: source for source in fit.sources}
+        for image in (image for image in fit.images if not image.missing):
+            source, x, y = sources[image.source], image.x + image.dx, image.y + image.dy
+            field = fit.lens.field(x, y, source.z)
+            assert (x - field.alpha_x, y - field.alpha_y) == pytest.approx((source.x, source.y), abs=1e-3)
+            assert image.chi2 == pytest.approx((image.dx**2 + image.dy**2) / image.sigma**2, abs=0.1)
 
 
 def test_realisations_keep_the_images_that_galaxies_split():

@@ -108,6 +108,12 @@ class Fit:
         ]
 
 
+def _with_followed(found: Floats, followed: Floats, sigma: Floats) -> Floats:
+    """Add the fit's own exact images where the search lacks them: it cannot see within a milliarcsecond of a cusp."""
+    gaps = np.hypot(*(followed[:, :, None] - found[:, None, :])).min(axis=1, initial=np.inf)
+    return np.hstack([found, followed[:, (gaps > 0.01 * sigma) & ~np.isnan(followed[0])]])
+
+
 def describe(best: BestFit) -> Fit:
     """Solve for every source's images, and pair them with the observed ones."""
     objective, solution, catalogue = best.objective, best.solution, best.objective.catalogue
@@ -118,7 +124,10 @@ def describe(best: BestFit) -> Fit:
     images, unseen, sources = [], [], []
     for s, (source, own) in enumerate(zip(catalogue.sources, catalogue.slices, strict=True)):
         position, weights = solution.sources[s].tolist(), matcher.weights[s]
-        found = matcher.lens.describe_images(matcher.finder(position[0], position[1], weights), weights)
+        points = matcher.finder(position[0], position[1], weights)
+        if best.likelihood == "image":
+            points = _with_followed(points, (objective.positions + solution.offsets)[:, own], catalogue.sigma[own])
+        found = matcher.lens.describe_images(points, weights)
         offsets, partners = pair_images(objective, s, np.array([found.x, found.y]), found.magnification)
         rows = np.column_stack([found.x, found.y, found.magnification, found.delay]).tolist()
         for image, cost, offset, k in zip(catalogue.images[own], costs[own], offsets.T.tolist(), partners, strict=True):

@@ -22,6 +22,7 @@ from lensfold.likelihood.positions import (
     linear_residuals,
     log_source_volume,
     move_points,
+    place_source,
     residual_slopes,
 )
 from lensfold.likelihood.probes import Probes, ProbeSpace, probe_residuals
@@ -235,5 +236,8 @@ def descend(
         copy(linear.residuals, batch.residuals[k])
         for s in range(len(terms.redshift_priors)):
             placed = terms.positions.first[s] < terms.positions.first[s + 1]
+            if placed and terms.mode == IMAGE and chi2 < math.inf:
+                # Behind its images. At a caustic's edge, the linearised lens would put it beyond.
+                place_source(terms.positions, s, NO, 0.0)
             for axis in range(2):
                 batch.sources[k, s, axis] = terms.positions.sources[s, axis] if placed else math.nan
