@@ -94,6 +94,20 @@ def _flipped(data: Positions, kept: Floats, s: int) -> bool:
 
 
 @inner
+def _strayed(data: Positions, kept: Floats, s: int) -> bool:
+    """Whether the fast steps may have swapped an image for another: by a flip, or by a long way for the worse."""
+    strayed = _flipped(data, kept, s)
+    for i in range(data.first[s], data.first[s + 1]):
+        moved = before = after = 0.0
+        for axis in range(2):
+            moved += (data.points[axis, i] - kept[axis, i]) ** 2
+            before += (kept[axis, i] - data.observed[axis, i]) ** 2
+            after += (data.points[axis, i] - data.observed[axis, i]) ** 2
+        strayed |= moved * data.observed[2, i] ** 2 > 4 and after > 2 * before > 0
+    return strayed
+
+
+@inner
 def _carry_images(lens: PackedLens, data: Positions, kept: Floats, s: int, x: float, y: float) -> float:
     """Take the `kept` images to those of a source at (x, y). Return their chi2, or infinity if one is lost."""
     first, last = data.first[s], data.first[s + 1]
@@ -198,7 +212,7 @@ def image_residuals(lens: PackedLens, data: Positions, work: Following, residual
             break
     whole = True
     for s in range(len(data.sources)):
-        if data.first[s] < data.first[s + 1] and (math.isnan(data.sources[s, 0]) or _flipped(data, work.kept, s)):
+        if data.first[s] < data.first[s + 1] and (math.isnan(data.sources[s, 0]) or _strayed(data, work.kept, s)):
             whole &= _rescue(lens, data, work, s, residuals)
     for i in range(data.observed.shape[1]):
         residuals[2 * i] = (data.points[0, i] - data.observed[0, i]) * data.observed[2, i]
