@@ -9,6 +9,8 @@ from pathlib import Path
 from lensfold.runtime.errors import InputError
 from lensfold.runtime.files import read_lines
 
+_PUNCTUATION = re.compile('[,;"]')
+
 
 @dataclass(frozen=True)
 class Line:
@@ -62,6 +64,8 @@ class Line:
 
 def _words(text: str) -> list[str]:
     """A comma between digits is a decimal one, and so an error later, unless nothing else separates the words."""
+    if not _PUNCTUATION.search(text):
+        return text.split()
     words = re.split(r"\s*;\s*|,\s+|,$|\s+" if re.search(r"[\s;]", text) else ",", text)
     while words and not words[-1]:
         words.pop()

@@ -183,7 +183,8 @@ def fit_images(
     Without `verify`, the whole plane is searched only for sources that fit poorly. If the `offsets` are already
     `paired` at this point, the first search is spared.
     """
-    if not paired:
+    fixed = held is not None and bool(held.all())  # then one search is enough
+    if not (paired or fixed):
         solution = objective.evaluate(point, IMAGE, sources, offsets, alone)
         point, offsets = solution.point, _rematch(objective, solution, sources, False, alone)
     best = None
@@ -191,6 +192,8 @@ def fit_images(
         solution = objective.minimise(point, IMAGE, sources, held=held, offsets=offsets, alone=alone)
         if best and best.converged and not solution.chi2 < best.chi2 - _GAIN:
             return best
+        if best and fixed and solution.converged:
+            return solution
         best, point, offsets = solution, solution.point, _rematch(objective, solution, sources, verify, alone)
         if np.array_equal(offsets, solution.offsets, equal_nan=True):
             return solution
