@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from lensfold.analysis.fitting import BestFit, fit_model
 from lensfold.analysis.jackknife import Fold, Jackknife, JackknifeSettings, find_folds, run_folds
@@ -55,7 +55,9 @@ def fold_scores(objective: Objective, offsets: Floats, groups: Sequence[Sequence
     sigma, owner = objective.catalogue.sigma, objective.catalogue.source_index
     squares = np.fmin((offsets**2).sum(axis=0), objective.match_radius**2) / sigma**2 + 1e-12
     scored = squares[np.isin(owner, np.concatenate(groups))]
-    log_variance = brentq(lambda v: np.mean((_TAILS + 2) * scored / (_TAILS * math.exp(v) + scored)) - 2, -40, 40)
+    log_variance = scipy.optimize.brentq(
+        lambda v: np.mean((_TAILS + 2) * scored / (_TAILS * math.exp(v) + scored)) - 2, -40, 40
+    )
     densities = (
         -np.log(2 * np.pi * sigma**2)
         - log_variance

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from lensfold.analysis.fitting import BestFit, score_model
 from lensfold.analysis.posterior import Posterior
@@ -70,7 +70,7 @@ def _follow(reference: list[Floats], batch: list[_Sources]) -> tuple[Floats, Flo
         for known, images in zip(reference, found, strict=True):
             gaps = np.hypot(*(known[:2, :, None] - images[:2, None])) - MATCH_RADIUS
             gaps = np.where(known[2, :, None] * images[2] > 0, np.minimum(gaps, 0), 0)
-            rows, columns = linear_sum_assignment(gaps)
+            rows, columns = scipy.optimize.linear_sum_assignment(gaps)
             own.append(np.full_like(known, np.nan))
             own[-1][:, rows[gaps[rows, columns] < 0]] = images[:, columns[gaps[rows, columns] < 0]]
         followed.append(np.hstack(own))

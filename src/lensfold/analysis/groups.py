@@ -1,9 +1,7 @@
 """Which sources are held out together. Knots of one galaxy would otherwise give each other away."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+import scipy
 
 from lensfold.model.model import Model
 from lensfold.runtime.arrays import Floats
@@ -28,7 +26,7 @@ def find_knots(model: Model, redshifts: Floats) -> list[list[int]]:
     owner, sizes = catalogue.source_index.tolist(), np.bincount(catalogue.source_index)
     reach = min(KNOT_DISTANCE, 0.1 * np.ptp(catalogue.positions, axis=1).max())
     neighbours: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for i, k in KDTree(catalogue.positions.T).query_pairs(reach):
+    for i, k in scipy.spatial.KDTree(catalogue.positions.T).query_pairs(reach):
         if owner[i] != owner[k]:
             neighbours.setdefault((owner[i], owner[k]), []).append((i, k))
     links = []
@@ -38,9 +36,8 @@ def find_knots(model: Model, redshifts: Floats) -> list[list[int]]:
             links.append((one, other))
     if not links:
         return []
-    labels = connected_components(coo_array((np.ones(len(links)), np.transpose(links)), shape=(n, n)), directed=False)[
-        1
-    ]
+    graph = scipy.sparse.coo_array((np.ones(len(links)), np.transpose(links)), shape=(n, n))
+    labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     return [np.flatnonzero(labels == label).tolist() for label in np.flatnonzero(np.bincount(labels) > 1)]
 
 

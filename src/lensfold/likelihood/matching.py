@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from lensfold.likelihood.objective import Objective, Solution
 from lensfold.likelihood.positions import IMAGE, LINEAR
@@ -33,7 +33,9 @@ def pair_images(
     gain = (offsets**2).sum(axis=0) / objective.catalogue.sigma[own, None] ** 2 - objective.missing_cost[own, None]
     if magnifications is not None:
         gain[objective.catalogue.parities[own, None] * magnifications < 0] = 0.0
-    rows, columns = linear_sum_assignment(np.minimum(gain, 0))
+    rows, columns = np.nonzero(gain == gain.min(axis=1, keepdims=True, initial=-1e-300))
+    if not len(rows) == len(set(rows.tolist())) == len(set(columns.tolist())):  # the nearest are in dispute
+        rows, columns = scipy.optimize.linear_sum_assignment(np.minimum(gain, 0))
     near = gain[rows, columns] < 0
     paired, partners = np.full(offsets.shape[:2], np.nan), np.full(len(gain), -1)
     paired[:, rows[near]], partners[rows[near]] = offsets[:, rows[near], columns[near]], columns[near]

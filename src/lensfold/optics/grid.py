@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import fft, sparse
 
 from lensfold.optics.lens import Lens
 from lensfold.runtime.arrays import Floats
@@ -56,7 +56,7 @@ class Grid:
         """With this many more pixels along each side."""
         return Grid(self.x, self.y, self.pixel, (self.shape[0] + extra, self.shape[1] + extra))
 
-    def interpolator(self, points: Floats) -> sparse.csr_array:
+    def interpolator(self, points: Floats) -> "scipy.sparse.csr_array":
         """The matrix that takes a flattened map to its bilinear values at points. Its transpose bins them."""
         last = np.array(self.shape)[::-1, None] - 1
         at = np.clip((points - [[self.x], [self.y]]) / self.pixel + last / 2, 0, last)
@@ -64,7 +64,7 @@ class Grid:
         pixels = (row * self.shape[1] + column)[:, None] + [0, 1, self.shape[1], self.shape[1] + 1]
         shares = np.column_stack([(1 - dx) * (1 - dy), dx * (1 - dy), (1 - dx) * dy, dx * dy])
         layout = shares.ravel(), pixels.ravel(), 4 * np.arange(len(dx) + 1)
-        return sparse.csr_array(layout, shape=(len(dx), self.shape[0] * self.shape[1]))
+        return scipy.sparse.csr_array(layout, shape=(len(dx), self.shape[0] * self.shape[1]))
 
     def mean_convergence(self, lens: Lens, weight: float) -> Floats:
         """Each pixel's mean convergence, from the deflection at its corners. It is finite even at a cusp."""
@@ -76,10 +76,10 @@ class Grid:
 
 def _turn_phases(values: Floats | Complexes, sign: int) -> Complexes:
     """Multiply each Fourier mode by exp(2 i sign phi), with zeros for two map widths around."""
-    shape = [fft.next_fast_len(3 * side) for side in values.shape]
-    wave = fft.fftfreq(shape[1]) + sign * 1j * fft.fftfreq(shape[0])[:, None]
-    modes = fft.fft2(values, shape) * np.divide(wave, wave.conj(), out=np.zeros_like(wave), where=wave != 0)
-    return np.array(fft.ifft2(modes)[: values.shape[0], : values.shape[1]])
+    shape = [scipy.fft.next_fast_len(3 * side) for side in values.shape]
+    wave = scipy.fft.fftfreq(shape[1]) + sign * 1j * scipy.fft.fftfreq(shape[0])[:, None]
+    modes = scipy.fft.fft2(values, shape) * np.divide(wave, wave.conj(), out=np.zeros_like(wave), where=wave != 0)
+    return np.array(scipy.fft.ifft2(modes)[: values.shape[0], : values.shape[1]])
 
 
 def shear_of(kappa: Floats) -> Complexes:

@@ -41,6 +41,7 @@ def map_figures(
         position, parameters = figures["clumps"].subplots(1, 2)
         for k, draws in clumps.items():
             map_plots.plot_clump(position, parameters, draws, f"aperture {k + 1}", f"C{k}")
-    for figure in figures.values():
-        figure.set_layout_engine("tight")
+    for figure in figures.values():  # a layout engine would draw each one twice
+        height = figure.get_figheight()
+        figure.subplots_adjust(0.09, 0.55 / height, 0.92, 1 - 0.3 / height, 0.45, 0.25)
     return {name: embedded(figure) for name, figure in figures.items()}

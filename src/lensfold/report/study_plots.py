@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.stats import chi2
 
 from lensfold.analysis.calibration import PREDICTED, Calibration
 from lensfold.analysis.comparison import Rank
@@ -27,8 +27,9 @@ def plot_chi2(axis: Axes, calibration: Calibration) -> None:
     """The fits' chi2 beside its distribution for their degrees of freedom."""
     values, dof = calibration.chi2[np.isfinite(calibration.chi2)], max(calibration.dof, 1)
     axis.hist(values, 20, density=True, color=BLUE, alpha=0.6, label=f"{len(values)} fits")
-    grid = np.linspace(min(values.min(), chi2.ppf(0.001, dof)), max(values.max(), chi2.ppf(0.999, dof)), 400)
-    axis.plot(grid, chi2.pdf(grid, dof), ":", color=INK, label=f"{dof} dof")
+    expected = scipy.stats.chi2(dof)
+    grid = np.linspace(min(values.min(), expected.ppf(0.001)), max(values.max(), expected.ppf(0.999)), 400)
+    axis.plot(grid, expected.pdf(grid), ":", color=INK, label=f"{dof} dof")
     axis.set(xlabel="chi2", ylabel="probability density")
     axis.legend(frameon=False, fontsize=8)
 
