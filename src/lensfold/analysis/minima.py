@@ -118,13 +118,18 @@ def with_lacking_images(objective: Objective, sources: Mask, solution: Solution)
 
     A missing image exerts no pull. A `linear` fit that insists on it makes a lens that has an image just there.
     """
-    owner, briefly = objective.catalogue.source_index, {"max_steps": _SCOUTING_STEPS, "tolerance": _SCOUTING_TOLERANCE}
-    for source in np.unique(owner[sources[owner] & ~solution.matched])[:_MOST_RECOVERIES]:
+    owner, held = objective.catalogue.source_index, np.ones(len(solution.point), bool)
+    for source in np.unique(owner[sources[owner] & ~solution.matched])[:_MOST_RECOVERIES].tolist():
         own = owner == source
         for images in (own & ~solution.matched, own):
-            if (own & ~solution.matched).any():
-                forced = objective.insisting(images, 10).minimise(solution.point, LINEAR, sources, **briefly)  # type: ignore[arg-type]
-                offsets = np.where(own, forced.offsets, solution.offsets)
+            if solution.matched[own].all():
+                break
+            forced = objective.insisting(images, 10).minimise(
+                solution.point, LINEAR, sources, max_steps=_SCOUTING_STEPS, tolerance=_SCOUTING_TOLERANCE
+            )
+            tried = fit_images(objective, forced.point, objective.only(source), held=held, offsets=forced.offsets)
+            if tried.matched.sum() > solution.matched[own].sum():
+                offsets = np.where(own, tried.offsets, solution.offsets)
                 found = fit_images(objective, forced.point, sources, offsets=offsets, verify=False)
                 solution = lowest([solution, found]) or solution
     return solution

@@ -44,18 +44,27 @@ class Realisations:
     likelihood: Likelihood
     noise: Floats
 
-    def _doubtful(self, found: Solutions, sources: Mask) -> Mask:
-        """The realisations in which an image was lost, or lies halfway to another of its source."""
+    def _doubtful(self, found: Solutions, sources: Mask, paired: Floats | None = None) -> Mask:
+        """The realisations in which an image was lost, or lies halfway to another of its source.
+
+        An image that has stayed near offsets that were already `paired` with care is not in doubt.
+        """
         catalogue, lengths = self.objective.catalogue, np.hypot(found.offsets[:, 0], found.offsets[:, 1])
-        safe = 0.5 * np.minimum(catalogue.sibling_distances, self.objective.match_radius)
-        return ~found.converged | ~(lengths < safe)[:, sources[catalogue.source_index]].all(axis=1)
+        safe = lengths < 0.5 * np.minimum(catalogue.sibling_distances, self.objective.match_radius)
+        if paired is not None:
+            safe |= np.linalg.norm(found.offsets - paired, axis=1) < 0.5 * catalogue.sigma
+        return ~found.converged | ~safe[:, sources[catalogue.source_index]].all(axis=1)
 
     def _carefully(self, k: int, sources: Mask, point: Floats, start: Floats, offsets: Floats | None) -> Solution:
         """One realisation's exact fit. A whole fit, which has no `offsets`, also tries to regain lost images."""
         objective = self.objective.with_noise(self.noise[k])
         if offsets is not None:
             return fit_images(objective, point, sources, offsets=offsets[k], verify=False, paired=True)
-        found = [fit_images(objective, one, sources, verify=False) for one in (point, start)]
+        noiseless = self.objective.positions - objective.positions  # where the start has its images
+        found = [
+            fit_images(objective, point, sources, verify=False),
+            fit_images(objective, start, sources, offsets=noiseless, verify=False),
+        ]
         return with_lacking_images(objective, sources, lowest(found) or found[0])
 
     def fit(self, starts: Sequence[Floats], sources: Mask, offsets: Floats | None = None) -> Refits:
@@ -79,7 +88,7 @@ class Realisations:
                 estimate = np.nan_to_num(np.asarray(estimate))
                 found = objective.minimise_many(points, IMAGE, sources, offsets=estimate, **options)  # type: ignore[arg-type]
                 for k in np.flatnonzero(
-                    self._doubtful(found, sources) | (offsets is None and _poor(found.offsets / sigma))
+                    self._doubtful(found, sources, offsets) | (offsets is None and _poor(found.offsets / sigma))
                 ):
                     one = self._carefully(int(k), sources, points[k], np.broadcast_to(start, points.shape)[k], offsets)
                     found.points[k] = one.point

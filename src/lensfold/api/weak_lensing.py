@@ -34,7 +34,6 @@ from lensfold.runtime.defaults import (
     DEFAULT_APERTURE,
     DEFAULT_EVIDENCE_ERROR,
     DEFAULT_HALOS,
-    DEFAULT_PIXELS,
     DEFAULT_PROFILE,
     DEFAULT_STARTS,
     Method,
@@ -46,6 +45,7 @@ from lensfold.runtime.executor import running
 
 MAX_HALOS = 40
 MAX_PIXELS = 1024
+_LEAST_PIXELS, _WIDEST_PIXEL = 128, 10.0  # by default; arcsec
 _DEFAULT_FOLDS = 5
 _FOLD_ERROR = 0.3  # in ln Z, on which a prediction hardly depends
 
@@ -119,6 +119,14 @@ def _plane(z_lens: float | None, cosmology: Any, model: Model | None) -> Plane:
     return Plane(z_lens, validate(CosmologySpec, cosmology or {}, place="cosmology").build())
 
 
+def _grid(catalogue: ShearCatalogue, pixels: int | None) -> Grid:
+    if pixels is None:
+        side = Grid.covering(catalogue.extent, 1).pixel
+        pixels = min(max(math.ceil(side / _WIDEST_PIXEL), _LEAST_PIXELS), MAX_PIXELS)
+    check_range("pixels", pixels, 8, MAX_PIXELS)
+    return Grid.covering(catalogue.extent, pixels)
+
+
 def mass_map(
     shear: ShearCatalogue | str | PathLike[str] | None = None,
     z_lens: float | None = None,
@@ -134,7 +142,7 @@ def mass_map(
     priors: Mapping[str, Any] | None = None,
     error: float = DEFAULT_EVIDENCE_ERROR,
     fwhm: float | None = None,
-    pixels: int = DEFAULT_PIXELS,
+    pixels: int | None = None,
     radius: float = DEFAULT_APERTURE,
     apertures: Sequence[tuple[float, float, float]] = (),
     cosmology: Any = None,
@@ -159,10 +167,9 @@ def mass_map(
     folds = folds or _DEFAULT_FOLDS * bool(versus)
     check_range("folds", folds or 2, 2, min(100, len(catalogue)))
     check_range("error", error, 0.01, 10)
-    check_range("pixels", pixels, 8, MAX_PIXELS)
     counts = _halo_counts(halos)
     data = ShearData.build(catalogue, plane)
-    grid = Grid.covering(data.catalogue.extent, pixels)
+    grid = _grid(data.catalogue, pixels)
     side = max(grid.shape) * grid.pixel
     if fwhm is not None:
         check_range("fwhm", fwhm, grid.pixel, side)

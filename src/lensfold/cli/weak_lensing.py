@@ -84,7 +84,7 @@ def mass_map(
     fwhm: Annotated[
         float | None, _mapping("Resolution of maxent and ks, in arcsec.", show_default="from the data")
     ] = None,
-    pixels: Annotated[int, _mapping("Along the map's longer side.")] = defaults.DEFAULT_PIXELS,
+    pixels: Annotated[int | None, _mapping("Along the map's longer side.", show_default="128, or more if wide")] = None,
     radius: Annotated[float, _mapping("Of each peak's aperture, in arcsec.")] = defaults.DEFAULT_APERTURE,
     aperture: Annotated[list[str] | None, _mapping("Another aperture, in arcsec.", metavar="X,Y,RADIUS")] = None,
     sky_aperture: Annotated[

@@ -1,6 +1,7 @@
 """Square pixels on the tangent plane, and the Fourier relation between convergence and shear."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy
@@ -74,12 +75,18 @@ class Grid:
         return (across[1:] + across[:-1] + up[:, 1:] + up[:, :-1]) / (4 * self.pixel)
 
 
+@lru_cache(maxsize=1)
+def _phases(rows: int, columns: int, sign: int) -> Complexes:
+    wave = scipy.fft.fftfreq(columns) + sign * 1j * scipy.fft.fftfreq(rows)[:, None]
+    return np.divide(wave, wave.conj(), out=np.zeros_like(wave), where=wave != 0)
+
+
 def _turn_phases(values: Floats | Complexes, sign: int) -> Complexes:
     """Multiply each Fourier mode by exp(2 i sign phi), with zeros for two map widths around."""
-    shape = [scipy.fft.next_fast_len(3 * side) for side in values.shape]
-    wave = scipy.fft.fftfreq(shape[1]) + sign * 1j * scipy.fft.fftfreq(shape[0])[:, None]
-    modes = scipy.fft.fft2(values, shape) * np.divide(wave, wave.conj(), out=np.zeros_like(wave), where=wave != 0)
-    return np.array(scipy.fft.ifft2(modes)[: values.shape[0], : values.shape[1]])
+    rows, columns = (scipy.fft.next_fast_len(3 * side) for side in values.shape)
+    # One axis at a time, which spares the transforms of the padding.
+    modes = scipy.fft.fft(scipy.fft.fft(values, rows, 0), columns, 1) * _phases(rows, columns, sign)
+    return np.array(scipy.fft.ifft(scipy.fft.ifft(modes, axis=1)[:, : values.shape[1]], axis=0)[: values.shape[0]])
 
 
 def shear_of(kappa: Floats) -> Complexes:

@@ -24,5 +24,4 @@ XAxis = Literal["west", "east"]
 DEFAULT_HALOS = (0, 5)
 DEFAULT_PROFILE = "nfw_potential"
 DEFAULT_EVIDENCE_ERROR = 0.1
-DEFAULT_PIXELS = 128
 DEFAULT_APERTURE = 30.0  # arcsec

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from lensfold.analysis.weak.mass_map import MassMap, Peak, draws_to_keep
+from lensfold.analysis.weak.mass_map import MOST_DRAWS, MassMap, Peak, draws_to_keep
 from lensfold.likelihood.shear import ShearData
 from lensfold.optics.grid import FWHM_OVER_SIGMA, Complexes, ConvergenceMap, Grid, convergence_of
 from lensfold.runtime.arrays import Floats
@@ -66,8 +66,11 @@ def kaiser_squires_map(data: ShearData, grid: Grid, fwhm: float | None, seed: in
     fwhm = fwhm or float(np.sqrt(_GALAXIES_IN_A_BEAM * np.ptp(catalogue.positions, axis=1).prod() / len(catalogue)))
     invert, shapes = _Inversion(data, grid, fwhm), catalogue.ellipticities[0] + 1j * catalogue.ellipticities[1]
     modes = invert(shapes)
-    draws = np.array(runner.map(invert.noise, [(shapes, seed, k) for k in range(draws_to_keep(grid))], "Noise"))
-    error = np.sqrt(np.mean(draws**2, axis=0, dtype=np.float64))
-    draws += modes.real
+    draws: np.ndarray = np.empty((draws_to_keep(grid), *grid.shape), np.float32)
+    variance = np.zeros(grid.shape)
+    for k, noise in enumerate(runner.stream(invert.noise, [(shapes, seed, k) for k in range(MOST_DRAWS)], "Noise", 16)):
+        variance += noise**2 / MOST_DRAWS
+        draws[k : k + 1] = noise + modes.real
     shear = ConvergenceMap(grid, modes.real).at(catalogue.positions)[1] * data.response
-    return KaiserSquiresMap(data, grid, modes.real, error, draws, np.array([shear.real, shear.imag]), fwhm, modes.imag)
+    predicted = np.array([shear.real, shear.imag])
+    return KaiserSquiresMap(data, grid, modes.real, np.sqrt(variance), draws, predicted, fwhm, modes.imag)

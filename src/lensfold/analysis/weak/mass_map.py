@@ -9,6 +9,7 @@ from lensfold.likelihood.shear import ShearData
 from lensfold.optics.grid import Grid
 from lensfold.runtime.arrays import Floats
 
+MOST_DRAWS = 200
 _MOST_DRAWN_PIXELS = 25_000_000
 _LEAST_SIGNIFICANCE = 3.0
 
@@ -24,8 +25,8 @@ class Peak:
 
 
 def draws_to_keep(grid: Grid) -> int:
-    """200 maps, or as many as fit in 100 MB."""
-    return min(200, _MOST_DRAWN_PIXELS // (grid.shape[0] * grid.shape[1]))
+    """No more maps than fit in 100 MB."""
+    return min(MOST_DRAWS, _MOST_DRAWN_PIXELS // (grid.shape[0] * grid.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)

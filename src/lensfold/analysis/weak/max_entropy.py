@@ -20,6 +20,7 @@ from lensfold.runtime.executor import Runner, task_generator
 
 FINEST = 16  # the field's side over the least fwhm
 _TRIED = np.geomspace(1 / FINEST, 1 / 2, 7)  # widths, over the field's side
+_WIDEST_FIELD = 30  # Mpc; in a wider one, even the finest blobs are too wide to show a cluster
 _DEFAULT_KAPPA = 0.02
 _MAX_STEPS = 400
 _LEAST_GAIN = 0.01  # in the log-posterior, for a step to be worth taking
@@ -142,6 +143,11 @@ def max_entropy_map(data: ShearData, grid: Grid, fwhm: float | None, seed: int, 
     if fwhm and fwhm < side / (2 * FINEST):
         raise InputError(
             f"a maximum-entropy map of this field needs a fwhm of at least {side / (2 * FINEST):.1f} arcsec"
+        )
+    if not fwhm and (across := side / data.plane.kiloparsec / 1000) > _WIDEST_FIELD:
+        raise InputError(
+            f"this field is {across:.0f} Mpc across, and maximum entropy cannot resolve a cluster in one over "
+            f"{_WIDEST_FIELD} Mpc; cut the catalogue to a smaller field, or use another method"
         )
     widths = [fwhm] if fwhm else (side * _TRIED).tolist()
     with threadpool_limits(1):  # the runner already fills the cores
