@@ -17,6 +17,7 @@ from lensfold.runtime.arrays import Floats, Integers, Mask
 
 _MAX_ROUNDS = 20
 _GAIN = 1e-3  # in chi2; a smaller one is the same pairing again
+_UNMOVED = 0.25  # sigma
 _TURNS = np.arange(200)
 _NEIGHBOURS = 3.5 * np.sqrt(_TURNS / 200) * [np.cos(2.4 * _TURNS), np.sin(2.4 * _TURNS)]  # an even disc, in sigma
 
@@ -45,6 +46,10 @@ def pair_images(
 def image_costs(objective: Objective, offsets: Floats, images: slice = slice(None)) -> Floats:
     """Each image's share of the `image` likelihood's chi2."""
     return np.fmin((offsets**2).sum(axis=0) / objective.catalogue.sigma[images] ** 2, objective.missing_cost[images])
+
+
+def _same(offsets: Floats, others: Floats, within: Floats | float) -> bool:
+    return bool(((abs(offsets - others) < within) | (np.isnan(offsets) & np.isnan(others))).all())
 
 
 class Matcher:
@@ -128,8 +133,7 @@ class Matcher:
             if not np.isfinite(x + y):
                 return False
             paired = self.offsets_behind(source, x, y)
-            same = (np.nan_to_num(abs(paired - offsets), nan=1.0) < 1e-3) | (np.isnan(paired) & np.isnan(offsets))
-            if same.all():
+            if _same(paired, offsets, 1e-3):
                 return False
             followed = self._follow(source, paired)
             gain = image_costs(self.objective, offsets, own).sum() - image_costs(self.objective, followed[0], own).sum()
@@ -154,18 +158,25 @@ class Matcher:
         return offsets
 
 
-def _rematch(objective: Objective, solution: Solution, sources: Mask, verify: bool, alone: bool) -> Floats:
-    """Better offsets for the sources that fit poorly, or with `verify` for any source."""
-    offsets, costs = solution.offsets.copy(), image_costs(objective, solution.offsets)
-    used = sources[objective.catalogue.source_index]
+def _rematch(
+    objective: Objective, solution: Solution, sources: Mask, verify: bool, alone: bool, searched: dict[int, Floats]
+) -> Floats:
+    """Better offsets for the sources that fit poorly, or with `verify` for any source.
+
+    `searched` holds each source's offsets after its last search, which is not repeated until they have moved.
+    """
+    catalogue, offsets, costs = objective.catalogue, solution.offsets.copy(), image_costs(objective, solution.offsets)
+    used = sources[catalogue.source_index]
     if not used.any():
         return offsets
     poor = 12 * max(1.0, float(np.median(costs[used])))
-    suspects = objective.catalogue.source_index[used & (verify | (costs > poor) | (costs >= objective.missing_cost))]
+    suspects = catalogue.source_index[used & (verify | (costs > poor) | (costs >= objective.missing_cost))]
     matcher = Matcher(objective, solution.point, alone)
     for source in dict.fromkeys(suspects.tolist()):
-        own = objective.catalogue.slices[source]
-        offsets[:, own] = matcher.improve(source, offsets[:, own], solution.sources[source], poor)
+        own = catalogue.slices[source]
+        now, known = offsets[:, own], source in searched and not np.isnan(offsets[:, own]).all()
+        if not (known and _same(searched[source], now, _UNMOVED * catalogue.sigma[own])):
+            offsets[:, own] = searched[source] = matcher.improve(source, now, solution.sources[source], poor)
     return offsets
 
 
@@ -185,18 +196,18 @@ def fit_images(
     Without `verify`, the whole plane is searched only for sources that fit poorly. If the `offsets` are already
     `paired` at this point, the first search is spared.
     """
-    fixed = held is not None and bool(held.all())  # then one search is enough
-    if not (paired or fixed):
+    searched: dict[int, Floats] = {}
+    if paired and offsets is not None:
+        searched = {source: offsets[:, own] for source, own in enumerate(objective.catalogue.slices)}
+    elif held is None or not held.all():
         solution = objective.evaluate(point, IMAGE, sources, offsets, alone)
-        point, offsets = solution.point, _rematch(objective, solution, sources, False, alone)
+        point, offsets = solution.point, _rematch(objective, solution, sources, False, alone, searched)
     best = None
     for _ in range(_MAX_ROUNDS):
         solution = objective.minimise(point, IMAGE, sources, held=held, offsets=offsets, alone=alone)
         if best and best.converged and not solution.chi2 < best.chi2 - _GAIN:
             return best
-        if best and fixed and solution.converged:
-            return solution
-        best, point, offsets = solution, solution.point, _rematch(objective, solution, sources, verify, alone)
+        best, point, offsets = solution, solution.point, _rematch(objective, solution, sources, verify, alone, searched)
         if np.array_equal(offsets, solution.offsets, equal_nan=True):
             return solution
     return replace(solution, converged=False)
