@@ -55,6 +55,8 @@ FEATURES = {
         for method in ("halos", "maxent", "ks")
     },
 }
+# By default the huge size leaves out those that take hours, and maxent, which refuses so wide a field.
+HUGE_FEATURES = ("evaluate", "fit", "simulate", "release", "map-ks")
 COUNTS = {name: np.zeros(1) for name in PROFILES}
 
 
@@ -108,7 +110,7 @@ def measure(name, pixels, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["small", "large"])
-    parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
+    parser.add_argument("--features", nargs="+", choices=FEATURES)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--peers", action="store_true")
     arguments = parser.parse_args()
@@ -124,7 +126,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             write_cluster(Path(), sources, members)
             write_shapes(Path(), shapes)
-            for name in arguments.features:
+            for name in arguments.features or (HUGE_FEATURES if size == "huge" else FEATURES):
                 measure(name, pixels, arguments.workers)
     for peer in PEERS if arguments.peers else ():
         subprocess.run([sys.executable, Path(__file__).with_name(f"{peer}.py")], check=True)

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from helpers import moved, paper_model
+from threadpoolctl import threadpool_info, threadpool_limits
 from typer.testing import CliRunner
 
 import lensfold
 from lensfold.cli.main import app
 from lensfold.runtime import checkpoint
+from lensfold.runtime.executor import running
 
 SOURCES = lensfold.Population(6, z_err=0.1, images=(3, 3))
 
@@ -124,3 +126,14 @@ def test_a_killed_command_goes_on_to_the_same_result(example, checkpoints):
     assert "Resuming" in CliRunner().invoke(app, [*arguments, "killed"]).output
     assert "Resuming" not in CliRunner().invoke(app, [*arguments, "whole"]).output
     assert (example / "killed/realisations.ecsv").read_text() == (example / "whole/realisations.ecsv").read_text()
+
+
+def test_linear_algebra_leaves_the_cores_to_the_workers():
+    def threads(_=None):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        with running(2) as runner:
+            assert runner.map(threads, [0]) == [{1}]
+        assert threads() == before

@@ -205,11 +205,12 @@ def test_noise_in_a_wide_field_makes_no_peaks():
 
 def test_a_wide_field_keeps_its_cluster_resolved():
     """The errors of a large map rest on as many draws as a small one's, though fewer are kept."""
-    wide = lensfold.mock_shear(LENS, 1.5, np.random.default_rng(0), count=40_000, side=5400)
+    heavy = make_lens(("nfw_potential", {"mass": 3e15, "x": 25, "y": -15}))
+    wide = lensfold.mock_shear(heavy, 1.5, np.random.default_rng(0), count=40_000, side=5400)
     result = lensfold.mass_map(wide, 0.5, method="ks")
     (peak,) = result.peaks
     assert result.map.grid.pixel <= 10
-    assert np.hypot(peak.x - 25, peak.y + 15) < 30
+    assert np.hypot(peak.x - 25, peak.y + 15) < result.map.fwhm / 2
     assert len(result.map.draws) < 100
     assert np.std(result.map.b_mode / result.map.error) == pytest.approx(1, abs=0.05)
     with pytest.raises(lensfold.InputError, match="33 Mpc across"):

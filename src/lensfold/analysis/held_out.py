@@ -35,10 +35,10 @@ class Response:
         precision = np.linalg.pinv(
             self.by_noise @ self.by_noise.T + self.by_lens @ covariance @ self.by_lens.T, 1e-9, True
         )
-        for k, i in enumerate(np.flatnonzero(matched)):
-            shift = self.by_noise[:, 2 * k : 2 * k + 2]
-            pull = shift.T @ precision @ offsets[:, matched].T.ravel()
-            found[i] = pull @ np.linalg.lstsq(shift.T @ precision @ shift, pull, 1e-9)[0]
+        shifts = self.by_noise[:, :-1].T.reshape(matched.sum(), 2, len(precision))
+        pulls = shifts @ precision @ offsets[:, matched].T.ravel()
+        inverses = np.linalg.pinv(shifts @ precision @ shifts.mT, 1e-9, True)
+        found[matched] = np.einsum("ia,iab,ib->i", pulls, inverses, pulls)
         return found
 
 

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from lensfold.runtime.checkpoint import Checkpoint
 from lensfold.runtime.errors import InputError
@@ -80,6 +83,13 @@ class Runner:
 SERIAL = Runner()
 
 
+@cache
+def _linear_algebra() -> ThreadpoolController:
+    """The thread pools of NumPy's and SciPy's BLAS."""
+    import_module("scipy.linalg")
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextmanager
 def running(
     workers: int | None, executor: Executor | None = None, progress: bool = False, identity: Sequence[Any] = ()
@@ -95,7 +105,8 @@ def running(
     pool = None if executor or workers == 1 else ThreadPoolExecutor(workers)
     checkpoint = Checkpoint(identity) if identity else None
     try:
-        yield Runner(executor or pool, progress, checkpoint)
+        with _linear_algebra().limit(limits=1):  # its idle threads would spin on the workers' cores
+            yield Runner(executor or pool, progress, checkpoint)
     finally:
         if pool:
             pool.shutdown(cancel_futures=True)

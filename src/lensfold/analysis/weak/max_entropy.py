@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 from scipy import linalg
-from threadpoolctl import threadpool_limits
 
 from lensfold.analysis.weak.mass_map import MassMap, Peak, draws_to_keep
 from lensfold.likelihood.shear import ShearData
@@ -150,8 +149,7 @@ def max_entropy_map(data: ShearData, grid: Grid, fwhm: float | None, seed: int, 
             f"{_WIDEST_FIELD} Mpc; cut the catalogue to a smaller field, or use another method"
         )
     widths = [fwhm] if fwhm else (side * _TRIED).tolist()
-    with threadpool_limits(1):  # the runner already fills the cores
-        solutions = runner.map(partial(_solve, data), widths, "Resolutions")
+    solutions = runner.map(partial(_solve, data), widths, "Resolutions")
     best = max(solutions, key=lambda found: found.log_evidence)
 
     # A Gaussian is a product of one in x and one in y.
