@@ -5,7 +5,11 @@ import pytest
 from helpers import EXAMPLES, HALO, moved, paper_model, triples
 
 import lensfold
+from lensfold.analysis.fitting import fit_model
 from lensfold.data.images import ImageCatalogue
+from lensfold.likelihood.matching import Matcher, fit_images
+from lensfold.likelihood.objective import Objective
+from lensfold.runtime.executor import SERIAL
 
 GLAFIC_CHI2 = {
     "macs0429": 7.032,
@@ -144,3 +148,15 @@ def test_realisations_keep_the_images_that_galaxies_split():
     files = EXAMPLES / "simulated" / "truth.toml", [EXAMPLES / "simulated" / "model.toml"]
     (found,) = lensfold.calibrate(*files, realisations=25, posteriors=0).calibrations.values()
     assert found.mean_chi2 == pytest.approx(found.dof, rel=0.2)
+
+
+def test_a_pairing_that_cannot_be_followed_costs_an_image_and_not_the_fit(monkeypatch):
+    objective = Objective(lensfold.load(EXAMPLES / "simulated" / "model.toml"))
+    start = fit_model(objective.model, "image", 4, 0, SERIAL).solution
+    own, merged = objective.catalogue.slices[0], start.offsets.copy()
+    places = (objective.positions + merged)[:, own]
+    merged[:, own.start] = places[:, 1] - objective.positions[:, own.start]  # two images in one place
+    monkeypatch.setattr(Matcher, "improve", lambda *_: merged[:, own].copy())
+    found = fit_images(objective, start.point, objective.all_sources, offsets=merged, verify=False)
+    assert found.converged
+    assert np.flatnonzero(~found.matched).tolist() == [own.start]

@@ -26,7 +26,8 @@ from lensfold.runtime.compilation import NO, YES, ZERO, inner
 
 _MAX_ITERATIONS = 30
 _SETTLED = 1e-4  # of sigma
-_MAX_MOVES, _MAX_CORRECTIONS = 40, 8
+_EXACT = 1e-8  # of sigma: a creeping source's images can come nearer to a cusp than _SETTLED
+_MAX_MOVES, _MAX_CORRECTIONS = 40, 9
 _LEAST_GAIN = 1e-6  # in chi2
 
 
@@ -120,7 +121,7 @@ def _carry_images(lens: PackedLens, data: Positions, kept: Floats, s: int, x: fl
         before, step = step, _step_images(data, s)
         if _flipped(data, kept, s) or not step < 1.5 * before:
             break
-        if step <= _SETTLED:
+        if step <= _EXACT:
             return _chi2(data, s)
     return math.inf
 

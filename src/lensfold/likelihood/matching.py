@@ -174,9 +174,12 @@ def _rematch(
     matcher = Matcher(objective, solution.point, alone)
     for source in dict.fromkeys(suspects.tolist()):
         own = catalogue.slices[source]
-        now, known = offsets[:, own], source in searched and not np.isnan(offsets[:, own]).all()
-        if not (known and _same(searched[source], now, _UNMOVED * catalogue.sigma[own])):
+        now, before = offsets[:, own], searched.get(source)
+        lost = np.isnan(now).all()
+        if before is None or lost or not _same(before, now, _UNMOVED * catalogue.sigma[own]):
             offsets[:, own] = searched[source] = matcher.improve(source, now, solution.sources[source], poor)
+            if lost and before is not None and _same(before, now, 1e-9):  # that pairing cannot be followed
+                now[:, np.nan_to_num(np.hypot(*now)).argmax()] = np.nan
     return offsets
 
 
