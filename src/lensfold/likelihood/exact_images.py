@@ -15,9 +15,10 @@ from lensfold.likelihood.positions import (
     SHIFT,
     Positions,
     linearise_source,
+    magnification,
     move_points,
-    parity,
     place_source,
+    radial_axis,
 )
 from lensfold.optics.fields import PackedLens
 from lensfold.optics.rays import trace_rays
@@ -36,7 +37,7 @@ class Following(NamedTuple):
 
     sources: Integers
     points: Floats
-    kept: Floats  # rows of x, y and parity, of the images at the start, or of a creeping source's best so far
+    kept: Floats  # rows of x, y and magnification, of the images at the start, or of a creeping source's best so far
 
 
 def following(data: Positions) -> Following:
@@ -90,7 +91,7 @@ def _flipped(data: Positions, kept: Floats, s: int) -> bool:
     """Whether any of a source's images has crossed a critical curve since they were kept."""
     flipped = False
     for i in range(data.first[s], data.first[s + 1]):
-        flipped |= parity(data, i) != (kept[2, i] > 0)
+        flipped |= magnification(data, i) * kept[2, i] < 0
     return flipped
 
 
@@ -129,7 +130,7 @@ def _carry_images(lens: PackedLens, data: Positions, kept: Floats, s: int, x: fl
 @inner
 def _keep(data: Positions, kept: Floats, s: int) -> None:
     for i in range(data.first[s], data.first[s + 1]):
-        kept[0, i], kept[1, i], kept[2, i] = data.points[0, i], data.points[1, i], parity(data, i)
+        kept[0, i], kept[1, i], kept[2, i] = data.points[0, i], data.points[1, i], magnification(data, i)
 
 
 @inner
@@ -143,8 +144,12 @@ def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals
     place_source(data, s, NO, 0.0)
     x, y = move_x, move_y = data.sources[s, 0], data.sources[s, 1]
     _keep(data, work.kept, s)
+    faintest = data.first[s]
+    for i in range(data.first[s], data.first[s + 1]):
+        faintest = i if abs(work.kept[2, i]) < abs(work.kept[2, faintest]) else faintest
     least, reach, aim_x, aim_y = math.inf, 1.0, x, y
-    for _ in range(_MAX_MOVES):
+    axis_x, axis_y = radial_axis(data, faintest)
+    for move in range(_MAX_MOVES):
         chi2 = _carry_images(lens, data, work.kept, s, move_x, move_y)
         data.anchors[s, 0], data.anchors[s, 1] = anchor_x, anchor_y
         if chi2 < least:
@@ -154,6 +159,10 @@ def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals
             aim_x, aim_y = data.sources[s, 0], data.sources[s, 1]
             if gain < _LEAST_GAIN:
                 break
+        elif least == math.inf and move < 6 and abs(work.kept[2, faintest]) < 0.05:
+            # An image may have sunk into a cusp. Look to either side, ever further, for where it comes out.
+            shift = (-1) ** move * 10.0 ** (move // 2 - 2) / data.observed[2, faintest]
+            aim_x, aim_y = x + shift * axis_x, y + shift * axis_y
         elif (reach := reach / 4) < 1e-3 or least == math.inf:
             break
         move_x, move_y = x + reach * (aim_x - x), y + reach * (aim_y - y)

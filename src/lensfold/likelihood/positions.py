@@ -131,10 +131,27 @@ def place_source(data: Positions, s: int, curved: bool, pull: float) -> None:
 
 
 @inlined
-def parity(data: Positions, i: int) -> bool:
-    """Whether an image's is positive."""
+def magnification(data: Positions, i: int) -> float:
+    """An image's, with its sign."""
     xx, yy, xy = _matrix(data.state, _MAGNIFY, i)
-    return bool(xx * yy + data.state[_TURN, i] ** 2 > xy * xy)
+    return float(xx * yy + data.state[_TURN, i] ** 2 - xy * xy)
+
+
+@inlined
+def radial_axis(data: Positions, i: int) -> Vector:
+    """The one direction, of unit length, in which an image beside a cusp can move."""
+    xx, yy, xy = _matrix(data.state, _MAGNIFY, i)
+    x, y = (xx, xy) if abs(xx) > abs(yy) else (xy, yy)
+    return x / math.sqrt(x * x + y * y), y / math.sqrt(x * x + y * y)
+
+
+@inlined
+def _hold(data: Positions, i: int, mode: int) -> float:
+    """An image's weight in placing its source. An exact one that is pressed against a cusp cannot give way."""
+    precision = data.observed[2, i] ** 2
+    if mode == IMAGE and (data.state[SHIFT, i] ** 2 + data.state[SHIFT + 1, i] ** 2) * precision > 1e-4:
+        return float(precision * min(max(0.01 / magnification(data, i) ** 2, 1.0), 1e6))
+    return float(precision)
 
 
 @inner
@@ -203,7 +220,7 @@ def residual_slopes(data: Positions, change: Floats, mode: int, by_weight: bool,
         weight = 1.0 if by_weight else data.weights[s, 0]
         xx = yy = xy = sum_x = sum_y = 0.0
         for i in range(data.first[s], data.first[s + 1]):
-            m, precision = _matrix(state, _MAGNIFY, i), data.observed[2, i] ** 2
+            m, precision = _matrix(state, _MAGNIFY, i), _hold(data, i, mode)
             turned = _times(_matrix(change, 2, i), lever * state[SHIFT, i], lever * state[SHIFT + 1, i])
             x, y = _times(m, weight * (change[0, i] + turned[0]), weight * (change[1, i] + turned[1]))
             slopes[2 * i], slopes[2 * i + 1] = x, y
