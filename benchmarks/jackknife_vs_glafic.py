@@ -15,6 +15,9 @@ from pathlib import Path
 from common import DATA, run_command, run_glafic, timed, use_one_core
 
 import lensfold
+from lensfold.analysis.fitting import fit_model
+from lensfold.analysis.refit import refit
+from lensfold.runtime.executor import SERIAL, task_generator
 
 
 def glafic_result(folder):
@@ -54,6 +57,12 @@ def glafic_jackknife(original, obs_file="obs.dat"):
     return fit_seconds, fold_seconds, chi2s
 
 
+def fits_alone(path):
+    """Only what glafic is asked to do: read the files, fit, and refit without each source."""
+    best = fit_model(lensfold.load(path), "linear", 1, 0, SERIAL)
+    return [refit(best, ~best.objective.only(s), 1, task_generator(0)) for s in range(best.objective.n_sources)]
+
+
 def compare(name):
     path = DATA / name / "model.input"
     fit_seconds, fold_seconds, theirs = glafic_jackknife(path.parent)
@@ -68,12 +77,12 @@ def compare(name):
     excess = [our - their for our, their in zip(ours, theirs, strict=True)]
     print(f"  in process, one start: {seconds:.3f} s, {total / seconds:.0f}x, chi2 {result.chi2:.3f}")
     print(f"  chi2 less glafic's, over the fit and folds: {min(excess):+.4f} to {max(excess):+.4f}")
+    alone = timed(lambda: fits_alone(path), repeats=7)[0]
+    print(f"  the fits alone: {alone:.3f} s, {total / alone:.0f}x")
     exact = run(starts=1, mocks=0, likelihood="image")[0]
     print(f"  image likelihood, one start: {exact / seconds:.1f} times the linear one")
-    seconds, exact = run()[0], run(likelihood="image")[0]
-    print(
-        f"  default starts: {seconds:.2f} s, {total / seconds:.0f}x; image likelihood {exact / seconds:.1f} times that"
-    )
+    seconds = run(mocks=0)[0]
+    print(f"  default starts: {seconds:.2f} s, {total / seconds:.0f}x")
     with tempfile.TemporaryDirectory() as output:
         seconds, memory = sorted(run_command("jackknife", path, "-o", output) for _ in range(5))[2]
     print(f"  whole command, defaults: {seconds:.2f} s, {total / seconds:.0f}x, peak memory {memory:.0f} MB")
