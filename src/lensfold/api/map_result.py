@@ -143,7 +143,8 @@ class MapResult(Result):
             lines.append(f'External convergence at x {row["x"]:.1f}", y {row["y"]:.1f}": {kappa}')
         lines += [f"\n{'held-out score':>14}{'less the best':>18}{'ln Z':>9}  method"] * bool(self.ranking)
         return lines + [
-            f"{r.score:14.1f}{r.difference:9.1f} +- {r.error:5.1f}{r.log_evidence:9.1f}  {r.method}"
+            f"{r.score:14.1f}{r.difference:9.1f} +- {r.error:5.1f}{r.log_evidence:9.1f}".replace("nan", "  -")
+            + f"  {r.method}"
             for r in self.ranking
         ]
 

@@ -25,12 +25,15 @@ def map_figures(
     map_plots.plot_field(
         right, found.grid, found.significance, "significance", signed=isinstance(found, KaiserSquiresMap)
     )
+    right.set_ylabel("")
     (whiskers, other), (rings, correlation) = figures["shapes"].subplots(2, 2, height_ratios=(1.3, 1))
     map_plots.plot_shapes(whiskers, found)
     map_plots.plot_profile(rings, profile)
     map_plots.plot_correlation(correlation, pairs)
     if isinstance(found, KaiserSquiresMap):
-        map_plots.plot_field(other, found.grid, found.b_mode, "B mode", float(found.kappa.max()), signed=True)
+        map_plots.plot_field(
+            other, found.grid, found.b_mode, "B mode", map_plots.colour_limit(found.kappa), signed=True
+        )
     elif isinstance(found, HaloMap | MaxEntropyMap):
         map_plots.plot_evidence(other, found)
     clumps = {

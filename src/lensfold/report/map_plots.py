@@ -18,11 +18,16 @@ from lensfold.report.plots import BLUE, GREY, INK, ORANGE, label_sky
 from lensfold.runtime.arrays import Floats
 
 
+def colour_limit(values: Floats) -> float:
+    """The end of a map's colour scale."""
+    return float(np.quantile(abs(values), 0.999)) or 1.0
+
+
 def plot_field(
     axis: Axes, grid: Grid, values: Floats, label: str, limit: float | None = None, signed: bool = False
 ) -> None:
     """Any map, with a colour bar: about zero if `signed`, and otherwise on a square-root scale."""
-    limit = limit or float(np.quantile(abs(values), 0.999)) or 1.0
+    limit = limit or colour_limit(values)
     colours = (
         {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
         if signed
@@ -87,6 +92,7 @@ def plot_shapes(axis: Axes, found: MassMap) -> None:
             **style,
         )
     axis.set(xlim=grid.extent[:2], ylim=grid.extent[2:], aspect="equal")
+    axis.locator_params(nbins=4)
     axis.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, frameon=False, fontsize=8)
     label_sky(axis)
 
@@ -97,7 +103,8 @@ def plot_evidence(axis: Axes, found: HaloMap | MaxEntropyMap) -> None:
     shown = {key: value for key, value in values.items() if value > max(values.values()) - 25}
     errors = [found.evidence.error[int(n)] for n in shown] if isinstance(found, HaloMap) else None
     axis.errorbar(list(shown), list(shown.values()), errors, fmt="o-", color=BLUE, capsize=3)
-    axis.set(xlabel="number of halos" if errors else "resolution, FWHM (arcsec)", ylabel="ln Z, over no lens")
+    base = "the model alone" if isinstance(found, HaloMap) and found.core else "no lens"
+    axis.set(xlabel="number of halos" if errors else "resolution, FWHM (arcsec)", ylabel=f"ln Z, over {base}")
     if errors:
         axis.set_xticks(list(shown))
 
@@ -142,4 +149,9 @@ def plot_clump(position: Axes, profile: Axes, draws: Mapping[str, Floats], label
     label_sky(position)
     profile.plot(draws[first], draws[second], ".", ms=2, alpha=0.4, color=colour, label=label, rasterized=True)
     profile.set(xscale="log", xlabel=first, ylabel=second, yscale="log" if second == "concentration" else "linear")
+    for scale in (profile.xaxis, profile.yaxis)[: 1 + (second == "concentration")]:
+        low, high = scale.get_view_interval()
+        scale.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 3) if high > 10 * low else (1, 2, 5)))
+        scale.set_major_formatter("{x:.3g}")
+        scale.set_minor_formatter(NullFormatter())
     profile.legend(frameon=False, fontsize=8, markerscale=5)

@@ -53,5 +53,6 @@ def calibration_figure(calibration: Calibration) -> Figure:
         axes[2].axhline(1, color=GREY, ls=":")
         low, high = axes[2].get_ylim()
         axes[2].set(xlabel="image", ylabel="true error / sigma_MCMC", ylim=(min(low, 0.1), max(high, 10)))
+        axes[2].locator_params("x", integer=True)
         axes[2].legend(frameon=False, fontsize=8)
     return figure
