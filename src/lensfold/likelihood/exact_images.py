@@ -159,7 +159,7 @@ def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals
             aim_x, aim_y = data.sources[s, 0], data.sources[s, 1]
             if gain < _LEAST_GAIN:
                 break
-        elif least == math.inf and move < 6 and abs(work.kept[2, faintest]) < 0.05:
+        elif least == math.inf and move < 6 and abs(work.kept[2, faintest]) < 0.05 and math.isnan(anchor_x):
             # An image may have sunk into a cusp. Look to either side, ever further, for where it comes out.
             shift = (-1) ** move * 10.0 ** (move // 2 - 2) / data.observed[2, faintest]
             aim_x, aim_y = x + shift * axis_x, y + shift * axis_y
