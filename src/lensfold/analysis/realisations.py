@@ -76,8 +76,8 @@ class Realisations:
         best = Refits(
             np.zeros((count, len(objective.coordinates.start))), np.full(count, np.inf), np.zeros_like(observed)
         )
-        for start in starts:
-            points, estimate = np.broadcast_to(start, best.points.shape), offsets
+        for start in (np.broadcast_to(start, best.points.shape) for start in starts):
+            points, estimate = start, offsets
             if not exact or offsets is None:
                 found = objective.minimise_many(points, LINEAR, sources, **options)  # type: ignore[arg-type]
                 points, estimate = found.points, found.offsets
@@ -87,10 +87,11 @@ class Realisations:
             if exact:
                 estimate = np.nan_to_num(np.asarray(estimate))
                 found = objective.minimise_many(points, IMAGE, sources, offsets=estimate, **options)  # type: ignore[arg-type]
-                for k in np.flatnonzero(
-                    self._doubtful(found, sources, offsets) | (offsets is None and _poor(found.offsets / sigma))
-                ):
-                    one = self._carefully(int(k), sources, points[k], np.broadcast_to(start, points.shape)[k], offsets)
+                doubtful = self._doubtful(found, sources, offsets)
+                if offsets is None:
+                    doubtful |= _poor(found.offsets / sigma)
+                for k in np.flatnonzero(doubtful).tolist():
+                    one = self._carefully(k, sources, points[k], start[k], offsets)
                     found.points[k] = one.point
                     found.chi2[k] = one.chi2
                     found.offsets[k] = one.offsets

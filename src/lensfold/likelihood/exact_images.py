@@ -113,18 +113,21 @@ def _strayed(data: Positions, kept: Floats, s: int) -> bool:
 def _carry_images(lens: PackedLens, data: Positions, kept: Floats, s: int, x: float, y: float) -> float:
     """Take the `kept` images to those of a source at (x, y). Return their chi2, or infinity if one is lost."""
     first, last = data.first[s], data.first[s + 1]
+    anchor_x, anchor_y = data.anchors[s, 0], data.anchors[s, 1]
     data.anchors[s, 0], data.anchors[s, 1] = x, y
     for i in range(first, last):
         data.points[0, i], data.points[1, i] = kept[0, i], kept[1, i]
-    step = math.inf
+    chi2 = step = math.inf
     for _ in range(_MAX_CORRECTIONS):
         _linearise_at_points(lens, data, s)
         before, step = step, _step_images(data, s)
         if _flipped(data, kept, s) or not step < 1.5 * before:
             break
         if step <= _EXACT:
-            return _chi2(data, s)
-    return math.inf
+            chi2 = _chi2(data, s)
+            break
+    data.anchors[s, 0], data.anchors[s, 1] = anchor_x, anchor_y
+    return chi2
 
 
 @inner
@@ -136,10 +139,8 @@ def _keep(data: Positions, kept: Floats, s: int) -> None:
 @inner
 def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals: Floats) -> float:
     """Solve for one source from its estimated `residuals`. Return its chi2, or infinity if its images are lost."""
-    anchor_x, anchor_y = data.anchors[s, 0], data.anchors[s, 1]
-    for i in range(data.first[s], data.first[s + 1]):
-        for axis in range(2):
-            data.points[axis, i] = data.observed[axis, i] + residuals[2 * i + axis] / data.observed[2, i]
+    anchored = not math.isnan(data.anchors[s, 0])
+    move_points(data, residuals, data.first[s], data.first[s + 1])
     _linearise_at_points(lens, data, s)
     place_source(data, s, NO, 0.0)
     x, y = move_x, move_y = data.sources[s, 0], data.sources[s, 1]
@@ -151,7 +152,6 @@ def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals
     axis_x, axis_y = radial_axis(data, faintest)
     for move in range(_MAX_MOVES):
         chi2 = _carry_images(lens, data, work.kept, s, move_x, move_y)
-        data.anchors[s, 0], data.anchors[s, 1] = anchor_x, anchor_y
         if chi2 < least:
             gain, least, reach, x, y = least - chi2, chi2, min(2 * reach, 1.0), move_x, move_y
             _keep(data, work.kept, s)
@@ -159,7 +159,7 @@ def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals
             aim_x, aim_y = data.sources[s, 0], data.sources[s, 1]
             if gain < _LEAST_GAIN:
                 break
-        elif least == math.inf and move < 6 and abs(work.kept[2, faintest]) < 0.05 and math.isnan(anchor_x):
+        elif least == math.inf and move < 6 and abs(work.kept[2, faintest]) < 0.05 and not anchored:
             # An image may have sunk into a cusp. Look to either side, ever further, for where it comes out.
             shift = (-1) ** move * 10.0 ** (move // 2 - 2) / data.observed[2, faintest]
             aim_x, aim_y = x + shift * axis_x, y + shift * axis_y
@@ -168,7 +168,6 @@ def _creep(lens: PackedLens, data: Positions, work: Following, s: int, residuals
         move_x, move_y = x + reach * (aim_x - x), y + reach * (aim_y - y)
     if least < math.inf:
         least = _carry_images(lens, data, work.kept, s, x, y)
-        data.anchors[s, 0], data.anchors[s, 1] = anchor_x, anchor_y
     return least
 
 
@@ -192,7 +191,7 @@ def _rescue(lens: PackedLens, data: Positions, work: Following, s: int, residual
 @inner
 def image_residuals(lens: PackedLens, data: Positions, work: Following, residuals: Floats) -> bool:
     """Replace estimated residuals by those of exact, distinct images. Say whether every source has them."""
-    move_points(data, residuals)
+    move_points(data, residuals, ZERO, data.observed.shape[1])
     moving = 0
     for s in range(len(data.sources)):
         work.sources[moving] = s

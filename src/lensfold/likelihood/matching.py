@@ -174,12 +174,13 @@ def _rematch(
     matcher = Matcher(objective, solution.point, alone)
     for source in dict.fromkeys(suspects.tolist()):
         own = catalogue.slices[source]
-        now, before = offsets[:, own], searched.get(source)
-        lost = np.isnan(now).all()
-        if before is None or lost or not _same(before, now, _UNMOVED * catalogue.sigma[own]):
-            offsets[:, own] = searched[source] = matcher.improve(source, now, solution.sources[source], poor)
-            if lost and before is not None and _same(before, now, 1e-9):  # that pairing cannot be followed
-                now[:, np.nan_to_num(np.hypot(*now)).argmax()] = np.nan
+        before, lost = searched.get(source), np.isnan(offsets[:, own]).all()
+        if before is not None and not lost and _same(before, offsets[:, own], _UNMOVED * catalogue.sigma[own]):
+            continue
+        found = matcher.improve(source, offsets[:, own], solution.sources[source], poor)
+        offsets[:, own] = searched[source] = found
+        if before is not None and lost and _same(before, found, 1e-9):  # that pairing cannot be followed
+            offsets[:, own.start + np.nan_to_num(np.hypot(*found)).argmax()] = np.nan
     return offsets
 
 

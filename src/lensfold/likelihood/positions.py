@@ -202,9 +202,9 @@ def linear_residuals(data: Positions, mode: int, residuals: Floats) -> None:
 
 
 @inner
-def move_points(data: Positions, residuals: Floats) -> None:
-    """Put the points where these residuals say that the images are."""
-    for i in range(data.observed.shape[1]):
+def move_points(data: Positions, residuals: Floats, first: int, last: int) -> None:
+    """Put the points from `first` to before `last` where these residuals say that the images are."""
+    for i in range(first, last):
         data.points[0, i] = data.observed[0, i] + residuals[2 * i] / data.observed[2, i]
         data.points[1, i] = data.observed[1, i] + residuals[2 * i + 1] / data.observed[2, i]
 

@@ -29,7 +29,7 @@ from lensfold.likelihood.probes import Probes, ProbeSpace, probe_residuals
 from lensfold.likelihood.shape_rows import Shapes, shape_residuals
 from lensfold.optics.fields import PackedLens
 from lensfold.runtime.arrays import Floats, Integers, Mask
-from lensfold.runtime.compilation import NO, YES, entry, inner
+from lensfold.runtime.compilation import NO, YES, ZERO, entry, inner
 
 _NUDGE = 1e-7  # of a coordinate's scale, for its finite difference
 
@@ -170,7 +170,7 @@ def differentiate(terms: Terms, point: Floats, linear: Linearisation) -> None:
     data, space, lens, (_, _, row, _) = terms.positions, terms.space, terms.lens, _first_rows(terms)
     step, nudged, base, moved = terms.nudges[0], terms.nudges[1], terms.spare[0], terms.spare[1]
     if terms.mode == IMAGE:
-        move_points(data, linear.residuals)
+        move_points(data, linear.residuals, ZERO, data.observed.shape[1])
         forget(terms.cache)
     copy(linear.residuals, base)
     _strong_rows(terms, point, NO, base)

@@ -105,7 +105,8 @@ def _corrected(
 ) -> tuple[Evidence, Floats, float]:
     """The evidence under the exact likelihood; the best draw of the best n; and the largest error of a correction."""
     generator, weigh = task_generator(seed, 10), partial(core.log_likelihoods, approximate)
-    alone = weigh(np.empty((1, 0, core.prior.size)))[0, ::2].sum()
+    exact, _, volume = weigh(np.empty((1, 0, core.prior.size)))[0]
+    alone = exact + volume
     draws = {n: points[generator.permutation(len(points))] for n, points in found.draws.items()}
     scores = {n: np.empty((0, 3)) for n in draws}
     wanted = {n: min(_FIRST_DRAWS, len(draws[n])) if n else 1 for n in draws}
